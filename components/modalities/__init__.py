@@ -1,0 +1,25 @@
+"""The kinds of modality. A kind owns all that differs between kinds, so no model asks which one it has."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from .base import Encoding, Modality, ModalityConfig, Scores
+from .depth import Depth, DepthConfig
+from .image import Image, ImageConfig
+from .labels import Labels, LabelsConfig
+
+AnyModalityConfig = Annotated[ImageConfig | LabelsConfig | DepthConfig, Field(discriminator="kind")]
+AnyModality = Annotated[Image | Labels | Depth, Field(discriminator="kind")]
+
+__all__ = [
+    "AnyModality",
+    "AnyModalityConfig",
+    "Depth",
+    "Encoding",
+    "Image",
+    "Labels",
+    "Modality",
+    "ModalityConfig",
+    "Scores",
+]

@@ -1,0 +1,143 @@
+"""What every kind of modality provides.
+
+Data takes three forms:
+
+- *pixels*: an array of height × width × channels in the user's own ids, colours or units. Shards hold these.
+- *values*: a tensor of (batch ×) channels × height × width in the kind's terms: levels, class numbers, metres.
+  Metrics compare these.
+- *encoded*: the float tensor that networks take and give.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..settings import Settings
+from .files import Picture
+
+Encoding = Literal["onehot", "palette"]
+Scores = dict[str, Any]
+
+
+class ModalityConfig(Settings, ABC):
+    """A modality as the user declares it: enough to read files, and to learn the rest from them."""
+
+    kind: str
+
+    @abstractmethod
+    def pixels(self, picture: Picture) -> np.ndarray:
+        """The part of a decoded file that this kind keeps."""
+
+    def resize(self, pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """Take the nearest pixel, so that nothing is blended across classes or holes."""
+        rows, columns = (
+            (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(size, pixels.shape, strict=False)
+        )
+        return pixels[rows][:, columns]
+
+    @abstractmethod
+    def measure(self, pixels: np.ndarray, picture: Picture) -> Any:
+        """What `fit` needs to know of one file, given its pixels as they are stored."""
+
+    @abstractmethod
+    def fit(self, train: Mapping[Path, Any], held_out: Mapping[Path, Any]) -> "Modality":
+        """Complete the declaration from every file's measure. Ranges come from the training files alone."""
+
+
+class Modality(ModalityConfig):
+    """A modality fitted to a data set."""
+
+    interpolation: ClassVar[str] = "nearest"
+    """How values are sampled when augmentation moves them."""
+    metrics: ClassVar[tuple[str, ...]]
+    """The single numbers among its `scores`."""
+    headline: ClassVar[str]
+    """The metric that best sums up a translation into this kind."""
+    pictorial: ClassVar[bool] = False
+    """Whether networks that were pretrained on photos can say how real it looks."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of encoded channels."""
+
+    @property
+    @abstractmethod
+    def suffixes(self) -> tuple[str, ...]:
+        """The file types that it may be written as, the default first."""
+
+    def encoded_as(self, encoding: Encoding) -> Self:
+        """This modality under a run's choice of label encoding."""
+        return self
+
+    @abstractmethod
+    def to_values(self, pixels: np.ndarray) -> Tensor: ...
+
+    @abstractmethod
+    def to_picture(self, values: Tensor) -> Picture:
+        """One scene's values in the user's own ids, colours or units."""
+
+    @abstractmethod
+    def encode(self, values: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def decode(self, encoded: Tensor) -> Tensor: ...
+
+    def activate(self, output: Tensor) -> Tensor:
+        """Bring a network's last layer into the encoded range."""
+        return full_precision(output).tanh()
+
+    def jitter(self, encoded: Tensor, amounts: Tensor) -> Tensor:
+        """Change brightness, contrast and saturation by `amounts` (batch × 3), where that has a meaning."""
+        return encoded
+
+    def distance(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """The direct loss between encoded tensors: a mean over scenes, so that it splits exactly across workers."""
+        return (prediction - target).abs().mean()
+
+    def with_holes(self, prediction: Tensor, real: Tensor) -> Tensor:
+        """`prediction` with the unknown pixels of `real`, so that a critic cannot tell the two apart by their holes."""
+        return prediction
+
+    def rgb(self, encoded: Tensor) -> Tensor:
+        """Three differentiable channels in [-1, 1], for networks that were pretrained on photos."""
+        return encoded[:, :3] if encoded.shape[1] >= 3 else encoded.mean(1, keepdim=True).expand(-1, 3, -1, -1)
+
+    def draw(self, values: Tensor) -> Tensor:
+        """8-bit RGB pictures of a batch, for people."""
+        return ((self.rgb(self.encode(values)) + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
+
+    @abstractmethod
+    def tally(self, prediction: Tensor, truth: Tensor) -> Tensor:
+        """Sums for each scene of a batch of values. They add up over a data set, whatever the batch size."""
+
+    @abstractmethod
+    def scores(self, tally: Tensor) -> Scores:
+        """The metrics of a summed tally. Empty if it holds no known pixel."""
+
+
+def full_precision(tensor: Tensor) -> Tensor:
+    """At least float32."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def channels_first(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.array(array.transpose(2, 0, 1), order="C"))
+
+
+def to_dtype(values: Tensor, dtype: str) -> np.ndarray:
+    """One scene's values as pixels, rounded and clipped if the type holds whole numbers."""
+    array = values.permute(1, 2, 0).cpu().numpy()
+    if np.dtype(dtype).kind in "ui":
+        array = np.clip(np.rint(array.astype(np.float64)), np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return array.astype(dtype)
+
+
+def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
+    """The mean over scenes of each scene's weighted mean. A scene with no weight counts as zero."""
+    return ((losses * weights).sum((1, 2, 3)) / weights.sum((1, 2, 3)).clamp_min(1e-6)).mean()

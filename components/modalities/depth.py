@@ -1,0 +1,121 @@
+"""Depth maps: a distance per pixel, with holes where it is unknown."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor
+
+from ..errors import UserError
+from .base import Modality, ModalityConfig, Scores, channels_first, to_dtype, weighted_mean
+from .constants import constant
+from .files import Picture, lossless_suffixes
+
+_REACH = 0.8
+"""Known depths are encoded within ± this, which leaves -1 to mean a hole."""
+_RAMP = ((255, 240, 170), (245, 150, 60), (200, 60, 100), (100, 30, 130), (25, 20, 70))
+"""Colours from near to far."""
+
+
+class _Measure(NamedTuple):
+    dtype: str
+    near: float
+    far: float
+
+
+def _known(pixels: np.ndarray) -> np.ndarray:
+    return np.isfinite(pixels) & (pixels > 0)
+
+
+class DepthConfig(ModalityConfig):
+    kind: Literal["depth"] = "depth"
+    scale: PositiveFloat = 1.0
+    """Metres per stored unit."""
+
+    def pixels(self, picture: Picture) -> np.ndarray:
+        pixels = picture.colours()
+        if pixels.shape[2] > 1 and not (pixels == pixels[..., :1]).all():
+            raise UserError("is a colour picture, and a depth map has one number per pixel")
+        return pixels[..., :1]
+
+    def measure(self, pixels: np.ndarray, picture: Picture) -> _Measure:
+        known = pixels[_known(pixels)].astype(np.float64)
+        return _Measure(pixels.dtype.name, known.min(initial=np.inf), known.max(initial=0))
+
+    def fit(self, train: Mapping[Path, _Measure], held_out: Mapping[Path, _Measure]) -> "Depth":
+        dtypes = {measure.dtype: path for path, measure in {**train, **held_out}.items()}
+        if len({"float" if "float" in dtype else dtype for dtype in dtypes}) > 1:
+            found = ", ".join(f"{path} is {dtype}" for dtype, path in dtypes.items())
+            raise UserError(f"the files differ in type, so one `scale` may not fit them all: {found}")
+        near, far = min(measure.near for measure in train.values()), max(measure.far for measure in train.values())
+        if far == 0:
+            raise UserError("no training file has a depth above zero")
+        far = far if far > near else 2 * near
+        return Depth(scale=self.scale, dtype=max(dtypes), near=near * self.scale, far=far * self.scale)
+
+
+class Depth(DepthConfig, Modality):
+    """Values are metres, and 0 in a hole. The encoding is logarithmic from `near` to `far`."""
+
+    dtype: str = "uint16"
+    near: PositiveFloat
+    far: PositiveFloat
+
+    metrics: ClassVar[tuple[str, ...]] = ("rel", "log10", "rms", "delta1", "delta2", "delta3")
+    headline: ClassVar[str] = "rel"
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return lossless_suffixes(self.dtype, 1)
+
+    def to_values(self, pixels: np.ndarray) -> Tensor:
+        return channels_first(np.where(_known(pixels), pixels * np.float64(self.scale), 0).astype(np.float32))
+
+    def to_picture(self, values: Tensor) -> Picture:
+        return Picture(to_dtype(values / self.scale, self.dtype))
+
+    def _position(self, values: Tensor) -> Tensor:
+        """0 at `near` and 1 at `far`."""
+        return (values.clamp(self.near, self.far) / self.near).log() / math.log(self.far / self.near)
+
+    def encode(self, values: Tensor) -> Tensor:
+        return torch.where(values > 0, (2 * self._position(values) - 1) * _REACH, -1)
+
+    def decode(self, encoded: Tensor) -> Tensor:
+        position = (encoded.clamp(-_REACH, _REACH) / _REACH + 1) / 2
+        return self.near * (position * math.log(self.far / self.near)).exp()
+
+    def distance(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return weighted_mean((prediction - target).abs(), (target > -1).to(prediction.dtype))
+
+    def with_holes(self, prediction: Tensor, real: Tensor) -> Tensor:
+        return torch.where(real > -1, prediction, -1)
+
+    def draw(self, values: Tensor) -> Tensor:
+        ramp = constant(_RAMP, values.device)
+        position = self._position(values[:, 0]) * (len(ramp) - 1)
+        below = position.long().clamp(0, len(ramp) - 2)
+        colours = torch.lerp(ramp[below], ramp[below + 1], (position - below)[..., None]).permute(0, 3, 1, 2)
+        return (colours * (values > 0)).round().to(torch.uint8)
+
+    def tally(self, prediction: Tensor, truth: Tensor) -> Tensor:
+        known = (truth > 0).flatten(1)
+        p, d = prediction.flatten(1).double().clamp_min(1e-9), truth.flatten(1).double().clamp_min(1e-9)
+        ratio = torch.maximum(p / d, d / p)
+        terms = [known, (p - d).abs() / d, ratio.log10(), (p - d).square(), *(ratio < 1.25**k for k in (1, 2, 3))]
+        return torch.stack([(term.double() * known).sum(1) for term in terms], 1)
+
+    def scores(self, tally: Tensor) -> Scores:
+        if tally[0] == 0:
+            return {}
+        rel, log10, squared, *deltas = (tally[1:] / tally[0]).tolist()
+        within = {f"delta{k}": share for k, share in enumerate(deltas, 1)}
+        return {"rel": rel, "log10": log10, "rms": math.sqrt(squared), **within}

@@ -1,0 +1,116 @@
+"""Picture files to arrays of height × width × channels, and back, with no loss of depth or channels."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import imagecodecs
+import numpy as np
+import tifffile
+from PIL import Image, ImageOps
+
+from ..errors import UserError
+
+TIFF = (".tif", ".tiff")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".ppm", ".pgm", ".npy", *TIFF)
+PHOTO_SUFFIXES = (".png", *TIFF, ".jpg", ".jpeg", ".webp", ".bmp")
+"""What an 8-bit picture may be written as."""
+MAX_PIXELS = 2**28
+Image.MAX_IMAGE_PIXELS = None  # MAX_PIXELS stands in for Pillow's limit, which real aerial tiles pass.
+
+_CONVERSIONS = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB", "LAB": "RGB", "HSV": "RGB", "PA": "RGBA"}
+
+
+class Picture(NamedTuple):
+    """A decoded file."""
+
+    pixels: np.ndarray
+    palette: np.ndarray | None = None
+    """The RGB colour of each index, if the pixels are indices."""
+    alpha: bool = False
+    """Whether the last channel is transparency."""
+    lossy: bool = False
+
+    def opaque(self) -> np.ndarray:
+        return self.pixels[..., :-1] if self.alpha else self.pixels
+
+    def colours(self) -> np.ndarray:
+        """What a viewer shows, less any transparency."""
+        return self.opaque() if self.palette is None else self.palette[self.pixels[..., 0]]
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+
+
+def read_picture(path: Path) -> Picture:
+    try:
+        if path.suffix.lower() == ".npy":
+            return from_array(np.load(path, allow_pickle=False))
+        if path.suffix.lower() in TIFF:
+            return _read_tiff(path)
+        with Image.open(path) as image:
+            _check_size(image.height, image.width)
+            if image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0].args):
+                # Pillow would keep only the top 8 bits.
+                pixels = imagecodecs.png_decode(path.read_bytes())
+                return from_array(pixels)._replace(alpha=pixels.shape[-1] in (2, 4))
+            return from_pillow(image)
+    except UserError:
+        raise
+    except Exception as error:  # Each decoder fails in its own way.
+        raise UserError(f"cannot be read as a picture ({error})") from None
+
+
+def from_pillow(image: Image.Image) -> Picture:
+    lossy = image.format in ("JPEG", "MPO")
+    image = ImageOps.exif_transpose(image)
+    if image.mode in _CONVERSIONS:
+        image = image.convert(_CONVERSIONS[image.mode])
+    palette = None
+    if image.mode == "P":
+        palette = np.zeros((256, 3), np.uint8)
+        colours = np.array(image.getpalette(), np.uint8).reshape(-1, 3)
+        palette[: len(colours)] = colours
+    return Picture(from_array(np.asarray(image)).pixels, palette, image.mode in ("LA", "RGBA"), lossy)
+
+
+def from_array(array: np.ndarray) -> Picture:
+    if array.ndim not in (2, 3) or array.size == 0 or array.dtype.kind not in "buif":
+        raise UserError(f"expected numbers of height × width (× channels), not {array.dtype} of shape {array.shape}")
+    array = array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("="), copy=False)
+    return Picture(np.atleast_3d(array))
+
+
+def _read_tiff(path: Path) -> Picture:
+    with tifffile.TiffFile(path) as file:
+        series, page = file.series[0], file.pages.first
+        _check_size(page.imagelength, page.imagewidth)
+        if page.photometric in (tifffile.PHOTOMETRIC.PALETTE, tifffile.PHOTOMETRIC.SEPARATED):
+            with Image.open(path) as image:
+                return from_pillow(image)
+        pixels = np.moveaxis(series.asarray(), [series.axes.index("Y"), series.axes.index("X")], [0, 1])
+        # Writers tag any fourth channel as alpha, so it is taken for transparency only where it is fully opaque.
+        alpha = pixels.dtype == np.uint8 and pixels.shape[2:] in ((2,), (4,)) and bool((pixels[..., -1] == 255).all())
+        return from_array(pixels)._replace(alpha=alpha, lossy=page.compression == tifffile.COMPRESSION.JPEG)
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise UserError(f"has {width}×{height} pixels, and the limit is {MAX_PIXELS:,}")
+
+
+def lossless_suffixes(dtype: str, channels: int) -> tuple[str, ...]:
+    """The file types that hold such pixels whole. PNG comes first, where every viewer reads it right."""
+    return (".png", *TIFF) if (dtype, channels) in (("uint8", 1), ("uint8", 3), ("uint16", 1)) else TIFF
+
+
+def write_picture(path: Path, picture: Picture) -> None:
+    pixels = picture.pixels[..., 0] if picture.pixels.shape[2] == 1 else picture.pixels
+    if path.suffix.lower() in TIFF:
+        photometric = "rgb" if pixels.shape[2:] == (3,) else "minisblack"
+        tifffile.imwrite(path, pixels, photometric=photometric, planarconfig="contig" if pixels.ndim == 3 else None)
+        return
+    image = Image.fromarray(pixels)
+    if picture.palette is not None:
+        image.putpalette(picture.palette.tobytes())
+    image.save(path, quality=95)

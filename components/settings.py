@@ -1,0 +1,65 @@
+"""The base of every typed config, and errors that name the key at fault."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError, model_validator
+
+from .errors import UserError, unknown
+
+T = TypeVar("T", bound=BaseModel)
+
+
+def _square(value: Any) -> Any:
+    if isinstance(value, int):
+        return value, value
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError(f"expected [height, width] or one number, not {value!r}")
+    return value
+
+
+Size = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_square)]
+"""Height and width. One number stands for a square."""
+
+
+class Settings(BaseModel):
+    """Immutable settings that refuse unknown keys."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, validate_default=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            for key in values:
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", key, cls.model_fields))
+        return values
+
+
+def parse(schema: type[T], values: Any, where: str) -> T:
+    """Validate `values`, found at the dotted key `where`, and report the first fault in one line."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(str(part) for part in (where, *fault["loc"]) if part != "")
+        message = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "missing":
+            message = "this key is required"
+        elif fault["type"] in ("model_type", "dict_type"):
+            message = f"expected keys and values, not {fault['input']!r}"
+        elif fault["type"] != "value_error" and not isinstance(fault["input"], Mapping):
+            message += f", not {fault['input']!r}"
+        raise UserError(f"{key}: {message}" if key else message) from None
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it, level by level."""
+    merged = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if nested else value
+    return merged
