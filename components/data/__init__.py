@@ -1,0 +1,1 @@
+"""Folders to scenes, scenes to shards, shards to batches."""

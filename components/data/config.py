@@ -1,0 +1,64 @@
+"""The `data` section of `params.yaml`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from ..modalities import AnyModalityConfig
+from ..settings import Settings, Size
+
+DEMO = "demo"
+MAX_SIDE = 8192
+
+
+def _plain(name: str) -> str:
+    if not name or not all(letter.isalnum() or letter in "_-" for letter in name) or name.startswith("-"):
+        raise ValueError(f"the name '{name}' may hold only letters, digits, '_' and '-'")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_plain)]
+"""A name that is safe in a path, a command and an MLflow key."""
+
+
+class Source(Settings):
+    """One folder of data."""
+
+    path: str
+    name: Name | None = None
+    """Goes before the names of its scenes, if there are several sources. Unset, it is the folder's name."""
+    unpaired: bool = False
+    """Never match this source's files by name."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+    @property
+    def prefix(self) -> str:
+        return self.name or Path(self.path).name
+
+
+class DataConfig(Settings):
+    path: str | None = None
+    sources: tuple[Source, ...] = ()
+    size: Size = (128, 128)
+    modalities: dict[Name, AnyModalityConfig] = Field(min_length=1)
+    hold_out: float = Field(0.1, ge=0, lt=0.5)
+    """The share of training scenes that goes to `val`, and to `test`, if the data has no such split."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.path is None) == (not self.sources):
+            raise ValueError("give either `path` or `sources`")
+        if len({source.prefix for source in self.sources}) < len(self.sources):
+            raise ValueError("two sources have the same folder name; give each a `name`")
+        if max(self.size) > MAX_SIDE:
+            raise ValueError(f"`size` may be {MAX_SIDE} on a side at most")
+        return self
+
+    @property
+    def folders(self) -> tuple[Source, ...]:
+        return self.sources or (Source(path=str(self.path)),)

@@ -1,0 +1,90 @@
+"""Which training scenes a run sees as pairs, and which as unpaired images."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
+
+from ..errors import UserError, listing
+from ..modalities.files import SUFFIXES
+from ..stored import fraction
+from .layout import match_key
+from .shards import Entry
+
+Pairs = Literal["all"] | int | tuple[str, ...]
+Unpaired = Literal["disjoint", "both", "none"] | tuple[str, ...]
+
+
+class Selection(NamedTuple):
+    pairs: list[int]
+    unpaired: dict[str, list[int]]
+    """The scenes of each modality's unpaired stream."""
+
+    @property
+    def extra(self) -> int:
+        """How many scenes are seen only as unpaired images."""
+        return len({scene for scenes in self.unpaired.values() for scene in scenes} - set(self.pairs))
+
+
+def read_names(path: Path) -> tuple[str, ...]:
+    """A file of scene names, one on each line."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except FileNotFoundError:
+        raise UserError(f'expected "all", a number or a file of scene names, and there is no file {path}') from None
+    except (OSError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} cannot be read as UTF-8 text ({error})") from None
+    if not (names := sorted({line.strip() for line in lines} - {""})):
+        raise UserError(f"{path} names no scene; for a run without pairs, write 0")
+    return tuple(names)
+
+
+def select(
+    entries: Sequence[Entry], modalities: Sequence[str], pairs: Pairs, seed: int, unpaired: Unpaired
+) -> Selection:
+    complete = [i for i, entry in enumerate(entries) if all(name in entry.members for name in modalities)]
+    if isinstance(pairs, tuple):
+        chosen = _named(entries, complete, pairs)
+    elif pairs == "all":
+        chosen = complete
+    elif pairs > len(complete):
+        have = f"the training split has {len(complete)} scenes with {' and '.join(modalities)}"
+        raise UserError(f"pairs: {pairs} were asked for, and {have}")
+    else:  # One order for each seed, so that smaller subsets lie within larger ones.
+        chosen = sorted(sorted(complete, key=lambda i: fraction("pair", seed, entries[i].name))[:pairs])
+
+    lent = sorted(unpaired if isinstance(unpaired, tuple) else () if unpaired == "none" else modalities)
+    streams: dict[str, list[int]] = {name: [] for name in modalities}
+    for i, entry in enumerate(entries):
+        has = [name for name in lent if name in entry.members]
+        if len(has) > 1 and unpaired != "both":
+            has = [has[int(fraction("lend", entry.name) * len(has))]]
+        for name in has:
+            streams[name].append(i)
+    # A modality with no unpaired images of its own borrows the pairs' halves.
+    return Selection(chosen, {name: scenes or chosen for name, scenes in streams.items()})
+
+
+def _named(entries: Sequence[Entry], complete: Sequence[int], names: Sequence[str]) -> list[int]:
+    """A name may carry its file's extension, and may leave out its source or folder if no other scene ends so."""
+    exact = {match_key(entries[i].name): i for i in complete}
+    endings = defaultdict(list)
+    for key, i in exact.items():
+        parts = key.split("/")
+        for start in range(1, len(parts)):
+            endings["/".join(parts[start:])].append(i)
+    chosen, problems = set(), []
+    for name in names:
+        key = match_key(name).replace("\\", "/")
+        if key not in exact and (suffix := PurePosixPath(key).suffix) in SUFFIXES:
+            key = key.removesuffix(suffix)
+        matches = [exact[key]] if key in exact else endings[key]
+        if len(matches) == 1:
+            chosen.add(matches[0])
+        elif matches:
+            problems.append(f"'{name}' could be {' or '.join(entries[i].name for i in matches)}")
+        else:
+            problems.append(f"'{name}' is missing, lacks a modality, or is in val or test")
+    if problems:
+        raise UserError(f"pairs: each name must be one paired scene of the training split:{listing(problems)}")
+    return sorted(chosen)
