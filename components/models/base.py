@@ -1,0 +1,111 @@
+"""A model is its networks and its phases. The loop in `training` does the rest."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from torch import Tensor, nn
+
+from ..data.loader import Needs
+from ..data.selection import Selection
+from ..errors import UserError
+from ..modalities import Modality
+from .config import RunConfig
+
+Terms = dict[str, Tensor]
+"""Named losses. Each is logged under its name, and weighted by the λ of that name, or by 1 if there is none."""
+
+Config = TypeVar("Config", bound=RunConfig)
+Pass = TypeVar("Pass")
+
+
+class Batch(NamedTuple):
+    """Encoded tensors by modality. A part that the step did not ask for is empty."""
+
+    paired: dict[str, Tensor]
+    unpaired: dict[str, Tensor]
+
+
+class Route(NamedTuple):
+    """A translation that a model serves, and the name of the network that does it."""
+
+    source: str
+    target: str
+    network: str
+
+
+@dataclass(frozen=True)
+class Phase(Generic[Pass]):
+    """One update: the networks that it changes, by name, and its loss terms."""
+
+    networks: tuple[str, ...]
+    terms: Callable[[Pass], Terms]
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a model is built for."""
+
+    modalities: Mapping[str, Modality]
+    size: tuple[int, int]
+    crop: tuple[int, int]
+    selection: Selection
+
+    def check_crop(self, what: str, smallest: int, multiple: int = 1) -> None:
+        if any(side < smallest or side % multiple for side in self.crop):
+            rule = f"at least {smallest}" + (f" and a multiple of {multiple}" if multiple > 1 else "")
+            raise UserError(
+                f"the {what} needs a height and width of {rule}, and the crop is {self.crop[0]}×{self.crop[1]}; "
+                f"change `size` or `crop`, or lower `{what}.levels`"
+            )
+
+
+class Model(nn.Module, ABC, Generic[Config, Pass]):
+    """A model that cannot use its task says why in its constructor, by raising `UserError`.
+
+    Each step calls `forward` once, and then runs the phases in order on what it returned. A step keeps its shapes and
+    never reads a tensor's value on the host, so that it can be captured as a CUDA graph.
+    """
+
+    summary: ClassVar[str]
+    schema: ClassVar[type[RunConfig]]
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+
+    def __init__(self, config: Config, task: Task) -> None:
+        super().__init__()
+        self.config, self.task = config, task
+        self.lambdas: dict[str, float] = config.lambdas.model_dump()
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Pass:
+        """Compute what the phases share."""
+
+    @abstractmethod
+    def phases(self) -> Sequence[Phase[Pass]]: ...
+
+    @abstractmethod
+    def routes(self) -> Sequence[Route]: ...
+
+    @abstractmethod
+    def needs(self, step: int) -> Needs:
+        """Which batches this step takes."""
+
+    @abstractmethod
+    def steps_in(self, epochs: float) -> int:
+        """How many steps the first `epochs` epochs take."""
+
+    def batches_of(self, scenes: float) -> int:
+        return math.ceil(scenes / self.config.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return self.config.steps or self.steps_in(self.config.epochs)
+
+    def rate(self, network: str, step: int) -> float:
+        """The learning rate: flat, and then falling linearly to zero."""
+        config, steps = self.config, self.steps
+        flat = steps * (1 - config.decay) if config.steps else self.steps_in(config.epochs * (1 - config.decay))
+        remaining = 1.0 if step < flat or network in config.no_decay else (steps - step) / (steps - flat)
+        return config.lr * config.lr_scale.get(network, 1.0) * remaining

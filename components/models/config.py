@@ -1,0 +1,89 @@
+"""The settings that every run has. Each model's config adds its own."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from ..data.augment import AugmentConfig
+from ..data.selection import Pairs, Unpaired
+from ..errors import unknown
+from ..hardware import Precision
+from ..modalities import Encoding
+from ..settings import Settings, Size
+
+
+class Lambdas(Settings):
+    """The weight of each loss term, by the term's name."""
+
+
+class RunConfig(Settings):
+    model: str
+    preset: str
+    modalities: tuple[str, ...]
+
+    pairs: Pairs = "all"
+    """All, a number, or the scenes' names."""
+    pair_seed: NonNegativeInt = 0
+    unpaired: Unpaired = "disjoint"
+    size: Size | None = None
+    """The size that the model works at. Unset, it is the stored size."""
+    crop: Size | None = None
+    """The size of the training crops. Unset, it is `size`."""
+    encoding: Encoding | None = None
+    """How networks see labels. Unset, the model chooses."""
+    augment: AugmentConfig = AugmentConfig()
+
+    steps: PositiveInt | None = None
+    """Unset, it follows from `epochs`."""
+    epochs: PositiveInt = 200
+    batch_size: PositiveInt = 1
+    """Over all workers together."""
+    seed: NonNegativeInt = 0
+    lambdas: Lambdas = Lambdas()
+    lr: PositiveFloat = 2e-4
+    lr_scale: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """A factor on `lr` for the networks named."""
+    betas: tuple[float, float] = (0.5, 0.999)
+    decay: float = Field(0.5, ge=0, le=1)
+    """The last share of training, over which the rates fall linearly to zero."""
+    no_decay: tuple[str, ...] = ()
+    """Networks whose rate stays constant."""
+    ema: float = Field(0, ge=0, lt=1)
+    """How much of the running average of the generators' weights each step keeps. 0 turns it off."""
+    precision: Precision = "auto"
+
+    validations: PositiveInt = 10
+    select: str | Literal["last"] | None = None
+    """The validation metric that picks the weights to keep, such as `photo_to_labels/miou`."""
+
+    @field_validator("pairs", mode="before")
+    @classmethod
+    def _pairs(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple) or value == "all" or (type(value) is int and value >= 0):
+            return value
+        raise ValueError(f'expected "all", a whole number from 0 up, or a file of scene names, not {value!r}')
+
+    @field_validator("unpaired", mode="before")
+    @classmethod
+    def _unpaired(cls, value: Any) -> Any:
+        if not isinstance(value, list | tuple) and value not in (choices := ("disjoint", "both", "none")):
+            raise ValueError(unknown("choice", value, choices) + " (or give a list of modalities)")
+        return value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(set(self.modalities)) < len(self.modalities):
+            raise ValueError("`modalities` names one twice")
+        for name in self.unpaired if isinstance(self.unpaired, tuple) else ():
+            if name not in self.modalities:
+                raise ValueError(f"`unpaired` has an {unknown('modality', name, self.modalities)}")
+        if not all(0 <= beta < 1 for beta in self.betas):
+            raise ValueError("`betas` must be at least 0 and below 1")
+        return self
+
+    def label_encoding(self) -> Encoding:
+        return self.encoding or "onehot"
+
+    def pretrained(self) -> list[str]:
+        """The names of the pretrained weights that the model needs."""
+        return []

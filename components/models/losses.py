@@ -1,0 +1,33 @@
+"""Loss terms that models share."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..networks.pretrained import Vgg
+
+
+def fool(scores: Tensor) -> Tensor:
+    """A generator's least-squares loss."""
+    return (scores - 1).square().mean()
+
+
+def tell_apart(real_scores: Tensor, fake_scores: Tensor) -> Tensor:
+    """A critic's least-squares loss."""
+    return (fool(real_scores) + fake_scores.square().mean()) / 2
+
+
+def fool_logistic(logits: Tensor) -> Tensor:
+    """A generator's non-saturating loss, -log D(fake)."""
+    return F.softplus(-logits).mean()
+
+
+def tell_apart_logistic(real_logits: Tensor, fake_logits: Tensor) -> Tensor:
+    """A critic's cross-entropy."""
+    return (fool_logistic(real_logits) + F.softplus(fake_logits).mean()) / 2
+
+
+def perceptual(vgg: Vgg, prediction: Tensor, target: Tensor) -> Tensor:
+    """L1 between five layers of features, where deeper layers weigh more. The images go in as they are, in [-1, 1]."""
+    layers = zip((1 / 32, 1 / 16, 1 / 8, 1 / 4, 1), vgg(prediction), vgg(target.detach()), strict=True)
+    first, *rest = (weight * F.l1_loss(ours, theirs) for weight, ours, theirs in layers)
+    return sum(rest, first)

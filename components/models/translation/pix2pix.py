@@ -1,0 +1,77 @@
+"""pix2pix (Isola et al., 2017): a U-Net trained on pairs, with a conditional critic and a direct loss."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from ...data.loader import PAIRED, Needs
+from ...errors import UserError
+from ...networks.generators import GeneratorConfig
+from ...networks.unet import UNetConfig
+from ...settings import merge
+from ..base import Batch, Phase, Route, Task, Terms
+from ..config import Lambdas
+from ..losses import fool_logistic, tell_apart_logistic
+from .base import PAPER_DATA, SMALL_TRAINING, Translation, TranslationConfig
+
+
+class Pix2PixLambdas(Lambdas):
+    adversarial: NonNegativeFloat = 1
+    paired: NonNegativeFloat = 100
+
+
+class Pix2PixConfig(TranslationConfig):
+    generator: GeneratorConfig = UNetConfig()
+    lambdas: Pix2PixLambdas = Pix2PixLambdas()
+
+
+class Translated(NamedTuple):
+    x: Tensor
+    y: Tensor
+    fake_y: Tensor
+
+
+class Pix2Pix(Translation[Pix2PixConfig, Translated]):
+    summary = "One direction, from pairs alone."
+    schema = Pix2PixConfig
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "paper": {**PAPER_DATA, "unpaired": "none", "generator": {"type": "unet"}, "critic": {"norm": "batch"}},
+        "small": merge(
+            SMALL_TRAINING,
+            {
+                "unpaired": "none",
+                "steps": 3000,
+                "generator": {"type": "unet", "width": 24, "levels": 5, "norm": "instance"},
+            },
+        ),
+    }
+
+    def __init__(self, config: Pix2PixConfig, task: Task) -> None:
+        super().__init__(config, task)
+        if not task.selection.pairs:
+            raise UserError("pix2pix learns from pairs alone, and this run has none; try hybrid or cyclegan")
+        self.critic = self.new_critic(self.y.width + self.x.width)
+
+    def forward(self, batch: Batch) -> Translated:
+        x, y = batch.paired[self.x_name], batch.paired[self.y_name]
+        return Translated(x, y, self.y.with_holes(self.to_y(x), y))
+
+    def critic_terms(self, t: Translated) -> Terms:
+        return {"critic": tell_apart_logistic(self.critic(t.y, t.x), self.critic(t.fake_y.detach(), t.x))}
+
+    def generator_terms(self, t: Translated) -> Terms:
+        return {"adversarial": fool_logistic(self.critic(t.fake_y, t.x)), "paired": self.y.distance(t.fake_y, t.y)}
+
+    def phases(self) -> Sequence[Phase[Translated]]:
+        return Phase(("critic",), self.critic_terms), Phase(("to_y",), self.generator_terms)
+
+    def routes(self) -> Sequence[Route]:
+        return [Route(self.x_name, self.y_name, "to_y")]
+
+    def needs(self, step: int) -> Needs:
+        return PAIRED
+
+    def steps_in(self, epochs: float) -> int:
+        return self.batches_of(epochs * len(self.task.selection.pairs))

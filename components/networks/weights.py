@@ -1,0 +1,26 @@
+"""Pretrained weights: from Hugging Face by name. They are never replaced by random ones."""
+
+from pathlib import Path
+
+from ..errors import UserError
+
+DINOV2 = "timm/vit_small_patch14_dinov2.lvd142m"
+INCEPTION = "timm/inception_v3.tv_in1k"
+VGG16 = "timm/vgg16.tv_in1k"
+VGG19 = "timm/vgg19.tv_in1k"
+FILE = "model.safetensors"
+
+
+def fetch(name: str) -> Path:
+    """The file of these weights. Once it is in the Hugging Face cache, this makes no connection."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(name, FILE)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(name, FILE))
+    except Exception as error:  # The hub's client, the network and the disk each raise their own.
+        raise UserError(
+            f"the pretrained weights {name} are not on this machine and could not be downloaded "
+            f"({type(error).__name__}). Run `fewpair download` where there is a network, then copy the Hugging Face "
+            "cache (HF_HOME) here."
+        ) from None
