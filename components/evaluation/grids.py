@@ -1,0 +1,35 @@
+"""Pictures of a translator at work: a row of inputs, a row of outputs, and a row of truths if there are any."""
+
+from collections.abc import Sequence
+
+import PIL.Image
+import torch
+
+from ..data.store import spread
+from ..inference.translator import SavedRoute, Translator
+from .scoring import Split
+
+_COLUMNS, _GAP, _MAX_SIDE = 8, 2, 256
+
+
+def showcase(split: Split, route: SavedRoute) -> list[int]:
+    """The scenes to show: the same ones for every run."""
+    return spread(split.stored.having(route.source, route.target) or split.stored.having(route.source), _COLUMNS)
+
+
+def grid(translator: Translator, route: SavedRoute, split: Split, scenes: Sequence[int]) -> PIL.Image.Image:
+    """Either all of the scenes have their truth, or none."""
+    source, target = (translator.description.modalities[name] for name in (route.source, route.target))
+    batches = list(split.translate(translator, route, scenes))
+    rows = [[source.draw(batch.source) for batch in batches], [target.draw(batch.prediction) for batch in batches]]
+    if truths := [target.draw(batch.truth) for batch in batches if batch.truth is not None]:
+        rows.append(truths)
+    shrink = min(1, _MAX_SIDE / max(split.stored.size))
+    height, width = (max(1, round(side * shrink)) for side in split.stored.size)
+    sheet = PIL.Image.new("RGB", (len(scenes) * (width + _GAP) - _GAP, len(rows) * (height + _GAP) - _GAP), "white")
+    for top, row in enumerate(rows):
+        for left, cell in enumerate(torch.cat(row).permute(0, 2, 3, 1).cpu().numpy()):
+            sheet.paste(
+                PIL.Image.fromarray(cell).resize((width, height)), (left * (width + _GAP), top * (height + _GAP))
+            )
+    return sheet

@@ -1,0 +1,59 @@
+"""Metrics that compare a picture with its truth beyond the pixel: SSIM and LPIPS. Each gives one number per image."""
+
+from collections.abc import Collection
+from importlib.metadata import distribution
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..hardware import autocast
+from ..networks.pretrained import Frozen, Vgg, imagenet_normalise
+from ..networks.weights import VGG16
+from .scoring import Comparison
+
+COMPARISONS = ("ssim", "lpips")
+
+
+def ssim(prediction: Tensor, truth: Tensor) -> Tensor:
+    """For encoded images, over all their channels."""
+    from torchmetrics.functional.image import structural_similarity_index_measure
+
+    scores = structural_similarity_index_measure(
+        (prediction + 1) / 2, (truth + 1) / 2, data_range=1.0, reduction="none"
+    )
+    assert isinstance(scores, Tensor)
+    return scores
+
+
+class Lpips(Frozen):
+    """LPIPS 0.1 on VGG16, for RGB in [-1, 1]. Its channel weights are the ones that torchmetrics ships."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.vgg = Vgg(VGG16, position=-1)
+        path = str(distribution("torchmetrics").locate_file("torchmetrics/functional/image/lpips_models/vgg.pth"))
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        self.weights = nn.ParameterList(state[f"lin{layer}.model.1.weight"] for layer in range(5))
+        self.freeze()
+
+    def forward(self, prediction: Tensor, truth: Tensor) -> Tensor:
+        images = imagenet_normalise(torch.cat([prediction, truth])).contiguous(memory_format=torch.channels_last)
+        with autocast(images.device):
+            layers = self.vgg(images)
+        distances = []
+        for weight, features in zip(self.weights, layers, strict=True):
+            ours, theirs = F.normalize(features.to(weight.dtype), dim=1).chunk(2)
+            distances.append((ours - theirs).square().mean((2, 3)) @ weight.flatten())
+        return torch.stack(distances).sum(0)
+
+
+def comparisons(names: Collection[str], device: torch.device) -> dict[str, Comparison]:
+    """Those of SSIM and LPIPS that are named."""
+    found: dict[str, Comparison] = {}
+    if "ssim" in names:
+        found["ssim"] = lambda _, prediction, truth: ssim(prediction, truth)
+    if "lpips" in names:
+        lpips = Lpips().to(device)
+        found["lpips"] = lambda modality, prediction, truth: lpips(modality.rgb(prediction), modality.rgb(truth))
+    return found

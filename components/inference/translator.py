@@ -1,0 +1,129 @@
+"""A trained model, apart from everything that trained it. Validation, evaluation and `translate` all run through it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import PIL.Image
+import torch
+import torch.nn.functional as F
+from pydantic import BaseModel
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..hardware import DeviceChoice, pick_device
+from ..modalities import AnyModality
+from ..modalities.files import Picture, from_array, from_pillow, read_picture
+from ..networks.generators import Generator, GeneratorConfig
+from ..settings import Size, parse
+from ..stored import read_versioned, write_json
+
+FORMAT = 1
+DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
+
+Input = str | os.PathLike[str] | PIL.Image.Image | np.ndarray
+
+
+class SavedRoute(BaseModel):
+    source: str
+    target: str
+    network: GeneratorConfig
+
+    @property
+    def name(self) -> str:
+        return f"{self.source}_to_{self.target}"
+
+
+class Description(BaseModel):
+    """`model.json`. It names networks and not the model that trained them, so it outlives changes to training."""
+
+    format: int = FORMAT
+    model: str
+    size: Size
+    modalities: dict[str, AnyModality]
+    routes: list[SavedRoute]
+
+
+class Translator:
+    """Translates along a model's routes. An image's result does not depend on what it is batched with."""
+
+    def __init__(self, description: Description, networks: Mapping[str, nn.Module]) -> None:
+        """`networks` has one for each route, by the route's name."""
+        self.description = description
+        self.networks = nn.ModuleDict(networks).eval().requires_grad_(False)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], device: DeviceChoice = "auto") -> Self:
+        """Open a model folder. This runs none of the folder's content."""
+        path = Path(folder, DESCRIPTION)
+        if not path.is_file():
+            raise UserError(f"{folder} is not a model folder: it has no {DESCRIPTION}. Try results/<run>/model")
+        description = parse(Description, read_versioned(path, FORMAT), str(path))
+        kinds = description.modalities
+        networks = {r.name: Generator(r.network, kinds[r.source], kinds[r.target]) for r in description.routes}
+        translator = cls(description, networks)
+        try:
+            translator.networks.load_state_dict(load_file(path.with_name(WEIGHTS)))
+        except (OSError, SafetensorError, RuntimeError) as error:
+            raise UserError(f"{path.with_name(WEIGHTS)} is missing or damaged: {error}") from None
+        translator.networks.to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return translator
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_json(folder / DESCRIPTION, self.description.model_dump(mode="json"))
+        save_file({key: value.contiguous() for key, value in self.networks.state_dict().items()}, folder / WEIGHTS)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.networks.parameters()).device
+
+    def route(self, source: str | None = None, target: str | None = None) -> SavedRoute:
+        """The one route that fits. Either end may be left out if the other settles it."""
+        routes = self.description.routes
+        matches = [route for route in routes if source in (None, route.source) and target in (None, route.target)]
+        if len(matches) != 1:
+            problem = "say which way to translate" if matches else "there is no such route"
+            raise UserError(
+                f"{problem}; this model goes " + ", ".join(f"from {r.source} to {r.target}" for r in routes)
+            )
+        return matches[0]
+
+    @torch.no_grad()
+    def predict(self, route: SavedRoute, values: Tensor, size: tuple[int, int] | None = None) -> Tensor:
+        """From a batch of the source's values at the model's size, to the target's values at `size`."""
+        source, target = self.description.modalities[route.source], self.description.modalities[route.target]
+        encoded = source.encode(values.to(self.device)).to(torch.get_default_dtype())
+        height, width = encoded.shape[2:]
+        padding = (0, -width % route.network.multiple, 0, -height % route.network.multiple)
+        encoded = F.pad(encoded, padding, "replicate").contiguous(memory_format=torch.channels_last)
+        output = self.networks[route.name](encoded)[..., :height, :width]
+        if size not in (None, (height, width)):
+            output = F.interpolate(output, size, mode="bilinear", antialias=True)
+        return target.decode(output)
+
+    def translate_values(self, image: Input, route: SavedRoute) -> Tensor:
+        """The target's values for one image, as a batch of one, at the image's own size."""
+        source = self.description.modalities[route.source]
+        pixels = source.pixels(_open(image))
+        values = source.to_values(source.resize(pixels, self.description.size))
+        return self.predict(route, values[None], pixels.shape[:2])
+
+    def translate(self, image: Input, source: str | None = None, target: str | None = None) -> np.ndarray:
+        """Translate a file, a Pillow image or an array of height × width (× channels).
+
+        The result has the input's height and width, and holds the ids, colours or units of the training files.
+        """
+        route = self.route(source, target)
+        pixels = self.description.modalities[route.target].to_picture(self.translate_values(image, route)[0]).pixels
+        return pixels[..., 0] if pixels.shape[2] == 1 else pixels
+
+
+def _open(image: Input) -> Picture:
+    if isinstance(image, np.ndarray):
+        return from_array(image)
+    return from_pillow(image) if isinstance(image, PIL.Image.Image) else read_picture(Path(image))

@@ -1,0 +1,35 @@
+"""The translator that is validated and saved: a running average of the generators' weights."""
+
+import copy
+from typing import Any
+
+import torch
+
+from ..inference.translator import Description, SavedRoute, Translator
+from ..models.base import Model
+
+
+class Average:
+    def __init__(self, model: Model[Any, Any]) -> None:
+        self._decay = model.config.ema
+        routes, live = [], {}
+        for source, target, name in model.routes():
+            network: Any = model.get_submodule(name)
+            routes.append(SavedRoute(source=source, target=target, network=network.config))
+            live[routes[-1].name] = network
+        modalities: dict[str, Any] = dict(model.task.modalities)
+        description = Description(model=model.config.model, size=model.task.size, modalities=modalities, routes=routes)
+        self._translator = Translator(description, copy.deepcopy(live))
+        self._live = [parameter.detach() for network in live.values() for parameter in network.parameters()]
+        self._mean = [parameter.detach() for parameter in self._translator.networks.parameters()]
+
+    def update(self, step: int) -> None:
+        """Early on the average is short, so that it does not remember the random start."""
+        if self._decay:
+            torch._foreach_lerp_(self._mean, self._live, 1 - min(self._decay, (1 + step) / (10 + step)))
+
+    @property
+    def translator(self) -> Translator:
+        if not self._decay:
+            torch._foreach_copy_(self._mean, self._live)
+        return self._translator

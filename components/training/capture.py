@@ -1,0 +1,70 @@
+"""Replay training steps as CUDA graphs, which frees a small batch from the cost of launching each kernel."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
+
+from ..data.loader import Feed
+from ..models.base import Terms
+
+_WARM_UP = 3
+"""Eager steps of each kind before its capture. They create the optimisers' state and let cuDNN choose its kernels."""
+
+
+def to_device(feed: Feed, device: torch.device) -> Feed:
+    if device.type == "cpu":
+        return feed
+    moved: Feed = tree_map(lambda tensor: tensor.pin_memory().to(device, non_blocking=True), feed)
+    return moved
+
+
+class _Graph(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    inputs: list[Tensor]
+    terms: Terms
+
+
+class CapturedStep:
+    """Stands in for a step, with one graph for each kind of feed. Its terms hold only until the next call."""
+
+    def __init__(self, step: Callable[[Feed], Terms]) -> None:
+        self._step = step
+        self._stream = torch.cuda.Stream()
+        self._calls: Counter[tuple[int, int]] = Counter()
+        self._graphs: dict[tuple[int, int], _Graph] = {}
+        self._failed = False
+
+    def __call__(self, feed: Feed) -> Terms:
+        kind = len(feed.paired), len(feed.unpaired)
+        self._calls[kind] += 1
+        if self._calls[kind] == _WARM_UP + 1 and not self._failed:
+            self._capture(kind, feed)
+        if (captured := self._graphs.get(kind)) is None:
+            return self._eager(feed)
+        torch._foreach_copy_(captured.inputs, tree_leaves(feed))
+        captured.graph.replay()
+        return captured.terms
+
+    def _eager(self, feed: Feed) -> Terms:
+        """Run on the stream that captures, since autograd ties each parameter to the stream of its first use."""
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            terms = self._step(feed)
+        torch.cuda.current_stream().wait_stream(self._stream)
+        return terms
+
+    def _capture(self, kind: tuple[int, int], feed: Feed) -> None:
+        graph = torch.cuda.CUDAGraph()
+        try:
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+                terms = self._step(feed)
+        except RuntimeError as error:
+            self._failed = True
+            warnings.warn(f"Training goes on without CUDA graphs, and more slowly: {error}", stacklevel=1)
+        else:
+            self._graphs[kind] = _Graph(graph, tree_leaves(feed), terms)

@@ -1,0 +1,76 @@
+"""Checkpoints: safetensors and JSON, holding all that it takes to go on exactly where training stopped."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..networks.pretrained import Frozen
+from ..stored import read_versioned, write_json
+from .step import Step
+
+FORMAT = 1
+PROGRESS, SHARED = "progress.json", "shared.safetensors"
+
+
+class State:
+    """The tensors of a run. Weights and optimisers are the same on all ranks; pools and random state are each's own."""
+
+    def __init__(self, model: nn.Module, step: Step, copies: Mapping[str, nn.Module], device: torch.device) -> None:
+        frozen = tuple(f"{name}." for name, module in model.named_modules() if isinstance(module, Frozen))
+        self._weights = {f"model/{k}": v for k, v in model.named_parameters() if not k.startswith(frozen)}
+        self._weights |= {f"{name}/{k}": v for name, copy in copies.items() for k, v in copy.named_parameters()}
+        self._buffers = {f"model/{k}": v for k, v in model.named_buffers() if not k.startswith(frozen)}
+        self._step, self._device = step, device
+
+    def save(self, folder: Path, progress: Mapping[str, Any], rank: int, workers: int) -> None:
+        """Write this rank's part. The checkpoint is all ranks' parts in one folder."""
+        random = {"random/cpu": torch.get_rng_state()}
+        if self._device.type == "cuda":
+            random["random/cuda"] = torch.cuda.get_rng_state(self._device)
+        _write(self._buffers | random, folder / f"rank-{rank}.safetensors")
+        if rank == 0:
+            moments = {
+                f"optimiser/{number}/{index}/{name}": value
+                for number, optimiser in enumerate(self._step.optimisers)
+                for index, state in optimiser.state_dict()["state"].items()
+                for name, value in state.items()
+            }
+            _write({**self._weights, **moments}, folder / SHARED)
+            write_json(folder / PROGRESS, {"format": FORMAT, "workers": workers, "progress": progress}, indent=None)
+
+    @torch.no_grad()
+    def load(self, folder: Path, rank: int) -> dict[str, Any]:
+        """Restore the tensors, and return the progress that was saved with them."""
+        description = read_versioned(folder / PROGRESS, FORMAT)
+        try:
+            saved = load_file(folder / SHARED) | load_file(folder / f"rank-{rank % description['workers']}.safetensors")
+        except (OSError, SafetensorError) as error:
+            raise UserError(
+                f"the checkpoint {folder} is damaged ({error}); delete its run's folder to start over"
+            ) from None
+        for key, tensor in {**self._weights, **self._buffers}.items():
+            tensor.copy_(saved[key])
+        for key, value in saved.items():
+            if key.startswith("optimiser/"):
+                _, number, index, name = key.split("/")
+                optimiser = self._step.optimisers[int(number)]
+                parameter = [p for group in optimiser.param_groups for p in group["params"]][int(index)]
+                # A fused optimiser walks a parameter and its moments in memory order, so their layouts must agree.
+                like = torch.empty_like(parameter) if value.ndim else torch.empty_like(value, device=self._device)
+                optimiser.state[parameter][name] = like.copy_(value)
+        if rank < description["workers"]:
+            torch.set_rng_state(saved["random/cpu"])
+            if self._device.type == "cuda" and "random/cuda" in saved:
+                torch.cuda.set_rng_state(saved["random/cuda"], self._device)
+        progress: dict[str, Any] = description["progress"]
+        return progress
+
+
+def _write(tensors: Mapping[str, Tensor], path: Path) -> None:
+    save_file({key: tensor.detach().contiguous() for key, tensor in tensors.items()}, path)

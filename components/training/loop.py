@@ -1,0 +1,157 @@
+"""The training loop. It owns precision, DDP, the running average, schedules, validation and checkpoints."""
+
+import copy
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import PIL.Image
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..data.loader import Loader
+from ..data.store import Store
+from ..errors import UserError
+from ..evaluation.scoring import lower_is_better
+from ..models.base import Model
+from .average import Average
+from .capture import CapturedStep, to_device
+from .checkpoint import State
+from .step import Step
+from .validation import Validation
+
+CACHE_BYTES = 2 * 2**30
+CHECKPOINT_SECONDS = 120.0
+_LOGS_PER_RUN, _MAX_LOG_INTERVAL = 100, 200
+
+
+class Diverged(UserError):
+    """A loss term stopped being a finite number."""
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0.0
+    best_step: int | None = None
+    best_score: float | None = None
+    history: list[tuple[int, dict[str, float]]] = field(default_factory=list)
+
+
+class Report(NamedTuple):
+    """What the loop has to say at a log step. Validation's part is on rank 0 alone."""
+
+    step: int
+    steps: int
+    metrics: dict[str, float]
+    pictures: dict[str, PIL.Image.Image]
+    validated: bool
+    checkpoint_due: bool
+    """The same on all ranks."""
+
+
+class Training:
+    """One worker's part in training a model. With several workers, the process group must be up."""
+
+    def __init__(
+        self,
+        model: Model[Any, Any],
+        shards: Path,
+        device: torch.device,
+        *,
+        rank: int = 0,
+        workers: int = 1,
+        cache_bytes: int = CACHE_BYTES,
+        checkpoint_seconds: float = CHECKPOINT_SECONDS,
+    ) -> None:
+        config, task = model.config, model.task
+        self.model = model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.progress = Progress()
+        self.validation = Validation(model, shards, device)
+        self._device, self._rank, self._workers, self._checkpoint_seconds = device, rank, workers, checkpoint_seconds
+        self.loader = Loader(
+            Store(shards, "train", task.size, cache_bytes),
+            task.selection,
+            augment=config.augment,
+            crop=task.crop,
+            batch_size=config.batch_size,
+            seed=config.seed,
+            rank=rank,
+            workers=workers,
+        )
+        self.step = Step(model, device, distributed=workers > 1)
+        self._average = Average(model)
+        self.best = copy.deepcopy(self._average.translator)
+        copies = {"average": self._average.translator.networks, "best": self.best.networks}
+        self._state = State(model, self.step, copies, device)
+        torch.manual_seed(config.seed * 65537 + rank + 1)
+        torch.backends.cudnn.benchmark = True
+
+    def save(self, folder: Path) -> None:
+        self._state.save(folder, asdict(self.progress), self._rank, self._workers)
+
+    def load(self, folder: Path) -> None:
+        self.progress = Progress(**self._state.load(folder, self._rank))
+
+    def run(self) -> Iterator[Report]:
+        """Train to the last step, pausing at each report. Only then may the caller `save`."""
+        model, progress, steps = self.model, self.progress, self.model.steps
+        run_step = CapturedStep(self.step) if self._device.type == "cuda" and self._workers == 1 else self.step
+        log_interval = min(math.ceil(steps / _LOGS_PER_RUN), _MAX_LOG_INTERVAL)
+        validations = model.config.validations
+        validation_steps = {math.ceil(steps * (i + 1) / validations) for i in range(validations)}
+        sums: dict[str, Tensor] = {}
+        counts: Counter[str] = Counter()
+        clock = checkpointed = time.monotonic()
+
+        for feed in self.loader.feeds(model.needs, progress.step, steps):
+            self.step.set_rates(progress.step)
+            for name, term in run_step(to_device(feed, self._device)).items():
+                sums[name] = term + sums.get(name, 0)
+                counts[name] += 1
+            self._average.update(progress.step)
+            progress.step += 1
+
+            validating = progress.step in validation_steps
+            if not validating and progress.step % log_interval:
+                continue
+            overdue = time.monotonic() - checkpointed > self._checkpoint_seconds
+            metrics, due = self._gather({name: total / counts[name] for name, total in sums.items()}, overdue)
+            sums.clear()
+            counts.clear()
+            pictures = {}
+            if validating and self._rank == 0:
+                metrics |= self._validate()
+                pictures = self.validation.pictures(self._average.translator)
+            now = time.monotonic()
+            progress.seconds += now - clock
+            progress.history.append((progress.step, metrics))
+            clock, checkpointed = now, now if due else checkpointed
+            yield Report(progress.step, steps, metrics, pictures, validating, due)
+
+    def _gather(self, terms: dict[str, Tensor], overdue: bool) -> tuple[dict[str, float], bool]:
+        """The terms' means over all ranks, and whether any rank's clock calls for a checkpoint."""
+        values = torch.stack([*terms.values(), torch.tensor(float(overdue), device=self._device)])
+        if self._workers > 1:
+            dist.all_reduce(values)
+        *means, due = (values / self._workers).tolist()
+        if broken := [name for name, mean in zip(terms, means, strict=True) if not math.isfinite(mean)]:
+            raise Diverged(
+                f"training diverged by step {self.progress.step}: {', '.join(broken)} stopped being finite; "
+                "try a lower `lr` or smaller λs"
+            )
+        return {f"loss/{name}": mean for name, mean in zip(terms, means, strict=True)}, due > 0
+
+    def _validate(self) -> dict[str, float]:
+        translator, progress, metric = self._average.translator, self.progress, self.validation.metric
+        scores = self.validation.scores(translator)
+        score, sign = scores.get(metric or ""), -1 if lower_is_better(metric or "") else 1
+        if score is None or progress.best_score is None or sign * score >= sign * progress.best_score:
+            progress.best_step, progress.best_score = progress.step, score
+            self.best.networks.load_state_dict(translator.networks.state_dict())
+        return {f"val/{name}": value for name, value in scores.items()}

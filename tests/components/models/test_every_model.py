@@ -1,0 +1,116 @@
+"""What all models share."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from fewpair.components.errors import UserError
+from fewpair.components.inference.translator import Translator
+from fewpair.components.models.table import MODELS, resolve
+from fewpair.components.training.loop import Training
+from fewpair.components.training.setup import build_model
+from tests.support import CPU, feeds, same, tiny_model, tiny_training, weights
+
+pytestmark = pytest.mark.parametrize("name", MODELS)
+
+
+def test_a_phase_changes_its_own_networks_alone_and_all_are_trained(shards, name):
+    training = tiny_training(shards, name, pairs=4)
+    model, start, changes = training.model, weights(training.model), []
+    last = start
+
+    def note_changes(*_):
+        nonlocal last
+        now = weights(model)
+        changes.append({key.partition(".")[0] for key in now if not torch.equal(now[key], last[key])})
+        last = now
+
+    for optimiser in training.step.optimisers:
+        optimiser.register_step_post_hook(note_changes)
+    list(training.run())
+    assert changes == [set(phase.networks) for phase in model.phases()] * 4
+    assert not [key for key in start if key.endswith("weight") and torch.equal(start[key], last[key])]
+
+
+@pytest.mark.parametrize("modalities", [["labels", "photo"], ["photo", "depth"], ["depth", "labels"]])
+def test_any_two_kinds_train_and_the_saved_model_gives_the_same_outputs(shards, streets, tmp_path, name, modalities):
+    training = tiny_training(shards, name, modalities=modalities, pairs=4, select="last")
+    list(training.run())
+    training.best.save(tmp_path)
+    picture = streets / "test" / modalities[0] / "test00.png"
+    loaded = Translator.load(tmp_path, "cpu").translate(picture, *modalities)
+    assert (loaded == training.best.translate(picture, *modalities)).all()
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
+
+
+def test_resuming_is_exact(shards, tmp_path, name):
+    pools = {"generator": {"levels": 5}} if name == "pix2pix" else {"pool": 4}  # Dropout, or a full pool.
+    settings = {"steps": 10, "pairs": 4, "validations": 5, **pools}
+    whole = tiny_training(shards, name, **settings)
+    for report in whole.run():
+        if report.step == 5:
+            whole.save(tmp_path)
+    resumed = tiny_training(shards, name, **settings)
+    resumed.load(tmp_path)
+    assert [report.step for report in resumed.run()] == [6, 7, 8, 9, 10]
+    assert same(weights(resumed.model), weights(whole.model))
+    assert same(weights(resumed.best.networks), weights(whole.best.networks))
+    assert [tuple(row) for row in resumed.progress.history] == whole.progress.history
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        self.seen.append((function.__name__.partition(".")[0], getattr(result, "shape", None)))
+        return result
+
+
+@pytest.mark.parametrize("modalities", [["photo", "labels"], ["photo", "depth"]])
+def test_a_step_can_be_captured(shards, name, modalities):
+    """Steps of one kind run the same operations on the same shapes, and none passes a value to or from the host."""
+    training = tiny_training(
+        shards, name, modalities=modalities, pairs=4, steps=8, **({} if name == "pix2pix" else {"pool": 8})
+    )
+    traces = {}
+    for number, feed in enumerate(feeds(training, 8)):
+        with Operations() as operations:
+            training.step(feed)
+        if number >= 2:
+            assert traces.setdefault(bool(feed.paired), operations.seen) == operations.seen
+            assert not {"_local_scalar_dense", "nonzero", "lift_fresh", "equal"} & {op for op, _ in operations.seen}
+
+
+def test_every_lambda_weighs_a_logged_term(shards, name):
+    training = tiny_training(shards, name, pairs=4, encoding="palette")
+    logged = {key for report in training.run() for key in report.metrics}
+    assert {f"loss/{term}" for term, weight in training.model.lambdas.items() if weight} <= logged
+
+
+@pytest.mark.slow
+def test_the_paper_preset_takes_a_step(shards, name):
+    config = resolve({"model": name, "preset": "paper", "modalities": ["photo", "labels"]})
+    training = Training(build_model(MODELS[name], config, shards), shards, CPU)
+    (feed,) = feeds(training, 1)
+    assert all(x.shape == (1, 3, 256, 256) for part in training.step.batch(feed) for x in part.values())
+    assert all(term.isfinite() for term in training.step(feed).values())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"size": 30}, "multiple of 4"),
+        ({"crop": 64}, "larger than the size"),
+        ({"critic": {"levels": 5}}, "critic needs"),
+        ({"lambdas": {"adverserial": 1}}, "did you mean 'adversarial'"),
+        ({"lambdas": {"adversarial": -1}}, "lambdas.adversarial: .*greater than or equal to 0"),
+        ({"lr_scale": {"to_why": 2}}, "unknown network"),
+        ({"pairs": 0, "unpaired": "none"}, "has no"),
+    ],
+)
+def test_a_run_that_cannot_work_is_refused_with_the_reason(shards, name, settings, message):
+    with pytest.raises(UserError, match=message):
+        tiny_model(shards, name, **settings)

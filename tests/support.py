@@ -1,0 +1,82 @@
+"""Small data sets and models for the tests."""
+
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import torch
+
+from fewpair.components.data.config import DataConfig
+from fewpair.components.data.demo.render import render
+from fewpair.components.data.prepare import list_scenes, prepare
+from fewpair.components.models.table import MODELS, resolve
+from fewpair.components.settings import merge
+from fewpair.components.training.loop import Training
+from fewpair.components.training.setup import build_model
+
+CPU = torch.device("cpu")
+MODALITIES = {
+    "photo": {"kind": "image"},
+    "labels": {"kind": "labels", "ignore": 255},
+    "depth": {"kind": "depth", "scale": 0.001},
+}
+TINY = {
+    "modalities": ["photo", "labels"],
+    "steps": 4,
+    "validations": 2,
+    "precision": "float32",
+    "generator": {"width": 4, "levels": 2},
+    "critic": {"width": 4, "levels": 2},
+}
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = pixels if isinstance(pixels, PIL.Image.Image) else PIL.Image.fromarray(pixels)
+    image.save(path, **options)
+    return path
+
+
+def noise(seed=0, shape=(16, 16, 3)):
+    return np.random.default_rng(seed).integers(0, 256, shape, dtype=np.uint8)
+
+
+def write_streets(root, counts=(12, 4, 4), size=(32, 32)):
+    """Rendered streets, with a corner of unlabelled pixels and of unknown depth."""
+    for number, (split, count) in enumerate(zip(("train", "val", "test"), counts, strict=True)):
+        for index in range(count):
+            photo, labels, depth = render((number, index), size)
+            labels[:3, :3], depth[:3, :3] = 255, 0
+            for name, pixels in (("photo", photo), ("labels", labels), ("depth", (depth * 1000).astype(np.uint16))):
+                save(root / split / name / f"{split}{index:02d}.png", pixels)
+    return root
+
+
+def shard(root, folder, modalities=MODALITIES, **settings):
+    config = DataConfig(**{"path": str(root), "size": 32, "modalities": modalities, **settings})
+    folder.mkdir()
+    return prepare(config, list_scenes(config, Path()), folder)
+
+
+def tiny_config(model="hybrid", **settings):
+    return resolve(merge({"model": model, **TINY}, settings))
+
+
+def tiny_model(shards, model="hybrid", **settings):
+    return build_model(MODELS[model], tiny_config(model, **settings), shards)
+
+
+def tiny_training(shards, model="hybrid", **settings):
+    return Training(tiny_model(shards, model, **settings), shards, CPU)
+
+
+def feeds(training, count):
+    return list(training.loader.feeds(training.model.needs, 0, count))
+
+
+def weights(module):
+    return {name: parameter.detach().clone() for name, parameter in module.named_parameters()}
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
