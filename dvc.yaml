@@ -1,0 +1,58 @@
+vars:
+  # The fewpair on the PATH, or else the one that made this workspace.
+  - fewpair: env PATH="$PATH:$DVC_ROOT/.fewpair/bin:$DVC_ROOT/.venv/bin" fewpair
+
+stages:
+  fingerprint:
+    desc: Check the settings, and hash each stage's settings, input files and code. The other stages depend on these.
+    cmd: ${fewpair} fingerprint
+    always_changed: true
+    outs:
+      - .fewpair/fingerprints: {cache: false}
+
+  prepare:
+    cmd: ${fewpair} prepare
+    deps: [.fewpair/fingerprints/prepare]
+    params: [data]
+    outs: [data/shards]
+
+  judge:
+    cmd: ${fewpair} judge
+    deps: [.fewpair/fingerprints/judge, data/shards]
+    outs: [results/judge]
+
+  train:
+    foreach: ${runs}
+    do:
+      cmd: ${fewpair} train ${key}
+      deps:
+        - .fewpair/fingerprints/train-${key}
+        - data/shards
+      params:
+        - runs.${key}
+      outs:
+        - results/${key}/model
+        - results/${key}/run.json
+      plots:
+        - results/${key}/history.csv: {x: step, y: loss/adversarial}
+
+  evaluate:
+    foreach: ${runs}
+    do:
+      cmd: ${fewpair} evaluate ${key}
+      deps:
+        - .fewpair/fingerprints/evaluate
+        - data/shards
+        - results/judge
+        - results/${key}/model
+        - results/${key}/run.json
+        - results/${key}/history.csv
+      outs:
+        - results/evaluations/${key}
+      metrics:
+        - results/${key}/metrics.json
+
+  report:
+    cmd: ${fewpair} report
+    deps: [.fewpair/fingerprints/report, data/shards, results/evaluations]
+    outs: [results/report.html]

@@ -1,0 +1,25 @@
+data:
+  path: demo                  # street scenes that fewpair renders itself, or your own folder
+  size: [64, 96]              # stored height and width
+  modalities:
+    photo: {kind: image}
+    labels: {kind: labels, classes: [sky, building, road, pavement, tree, car, person, pole]}
+    depth: {kind: depth, scale: 0.001}    # metres per stored unit
+
+compute:                      # where it runs: never a reason to rerun a stage
+  workers: auto
+  device: auto
+
+runs:                         # `fewpair models` lists the models and their λs
+  hybrid:
+    model: hybrid
+    preset: small             # or paper
+    modalities: [photo, labels]
+    pairs: 30                 # all, a number, or a file of scene names
+    steps: 2000
+    lambdas: {cycle: 5}
+  pix2pix:
+    model: pix2pix
+    modalities: [photo, depth]
+    pairs: 30
+    steps: 1000

@@ -1,0 +1,1 @@
+"""The stages and commands, and the Ray and MLflow glue."""

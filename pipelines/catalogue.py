@@ -1,0 +1,31 @@
+"""The `models` and `download` commands: what there is to train, and the pretrained weights that it takes."""
+
+from ..components.evaluation.evaluate import WEIGHTS
+from ..components.models.table import MODELS, resolve
+from ..components.networks.weights import fetch
+from .console import say
+from .params import FILE
+from .workspace import Workspace
+
+
+def run_models() -> None:
+    for name, model in MODELS.items():
+        say(f"{name}: {model.summary}")
+        for preset in model.presets:
+            lambdas = resolve({"model": name, "preset": preset, "modalities": ["x", "y"]}).lambdas.model_dump()
+            weights = (
+                f"{term} {'auto' if weight is None else format(weight, 'g')}" for term, weight in lambdas.items()
+            )
+            say(f"  {preset:6} λ: {', '.join(weights)}")
+    say("An identity of auto is the published weight where both sides have the same channels, and 0 elsewhere.")
+
+
+def needed_weights(workspace: Workspace) -> list[str]:
+    """Those of evaluation and, inside a workspace, those of its runs."""
+    runs = workspace.params.runs.values() if (workspace.root / FILE).exists() else ()
+    return list(dict.fromkeys([*WEIGHTS, *(name for config in runs for name in config.pretrained())]))
+
+
+def run_download(workspace: Workspace) -> None:
+    for name in needed_weights(workspace):
+        say(f"{name}: {fetch(name)}")

@@ -1,0 +1,133 @@
+"""The `fewpair` command. Each command imports what it needs when it runs, which keeps `--help` quick."""
+
+import os
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..components.errors import UserError
+from .console import errors, redact
+from .workspace import Workspace
+
+app = typer.Typer(
+    help="Train image translators from a few aligned pairs and many unaligned images.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+_STAGE = "Stages, which `dvc repro` runs in order"
+Run = Annotated[str, typer.Argument(help="A name under `runs` in params.yaml.")]
+
+
+class Device(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    data: Annotated[Path | None, typer.Option(help="Your data folder. Without it, the demo is used.")] = None,
+    ignore: Annotated[str | None, typer.Option(help="The id or #rrggbb colour of unlabelled pixels.")] = None,
+    pairs: Annotated[str | None, typer.Option(help="How many pairs to use, or a file of scene names.")] = None,
+) -> None:
+    """Make a workspace, with params.yaml filled in from a look at the data."""
+    from .init import run_init
+
+    run_init(folder, data, ignore, pairs)
+
+
+@app.command(rich_help_panel=_STAGE)
+def fingerprint() -> None:
+    """Check params.yaml, and note each stage's settings and code for DVC."""
+    from .fingerprint import write_fingerprints
+
+    write_fingerprints(Workspace())
+
+
+@app.command(rich_help_panel=_STAGE)
+def prepare() -> None:
+    """Write the data as WebDataset shards."""
+    from .prepare import run_prepare
+
+    run_prepare(Workspace())
+
+
+@app.command(rich_help_panel=_STAGE)
+def judge() -> None:
+    """Fit the judge, and compute the real test images' features."""
+    from .judge import run_judge
+
+    run_judge(Workspace())
+
+
+@app.command(rich_help_panel=_STAGE)
+def train(run: Run) -> None:
+    """Train a run, going on from its last checkpoint if it has one."""
+    from .train import run_train
+
+    run_train(Workspace(), run)
+
+
+@app.command(rich_help_panel=_STAGE)
+def evaluate(run: Run) -> None:
+    """Score a run on the test split."""
+    from .evaluate import run_evaluate
+
+    run_evaluate(Workspace(), run)
+
+
+@app.command(rich_help_panel=_STAGE)
+def report() -> None:
+    """Write results/report.html."""
+    from .report import run_report
+
+    run_report(Workspace())
+
+
+@app.command()
+def translate(
+    model: Annotated[Path, typer.Argument(help="A model folder, such as results/hybrid/model.")],
+    given: Annotated[Path, typer.Argument(metavar="IN", help="A picture, or a folder of them.")],
+    out: Annotated[Path, typer.Argument(help="A file or a folder.")],
+    source: Annotated[str | None, typer.Option("--from", help="The input's modality.")] = None,
+    target: Annotated[str | None, typer.Option("--to", help="The output's modality.")] = None,
+    colour: Annotated[bool, typer.Option("--colour", help="Write pictures to look at, not ids or units.")] = False,
+    device: Device = Device.auto,
+) -> None:
+    """Translate a file or a folder with a trained model."""
+    from .translate import run_translate
+
+    run_translate(model, given, out, source, target, colour, device.value)
+
+
+@app.command()
+def models() -> None:
+    """List the models, their presets and their λs."""
+    from .catalogue import run_models
+
+    run_models()
+
+
+@app.command()
+def download() -> None:
+    """Fetch the pretrained weights now, for use with no network."""
+    from .catalogue import run_download
+
+    run_download(Workspace())
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # Unwind on a scheduler's notice as on Ctrl-C, so that Ray's processes are ended.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="fewpair")
+    except (UserError, OSError) as error:
+        errors.print(f"Error: {redact(str(error))}", style="red")
+        sys.exit(1)

@@ -1,0 +1,47 @@
+"""The first stage. It checks the settings, and writes one small file for each later stage to depend on.
+
+A file changes exactly when its stage's resolved settings, input files or code do. DVC cannot be told of these itself:
+the code may be installed anywhere, and the settings name the data folders and the lists of pairs.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from ..components.data.config import DEMO
+from ..components.data.layout import modality_folders, pictures_in
+from ..components.models.config import RunConfig
+from ..components.models.table import MODELS
+from ..components.stored import digest
+from .code import code_hash
+from .workspace import STATE, TEMPLATES, Workspace, replacing
+
+
+def of_training(config: RunConfig) -> str:
+    """The settings and code of a run. With the hash of its data, this names the trained model."""
+    return digest([config.model_dump(mode="json"), code_hash("pipelines.work", MODELS[config.model].__module__)])
+
+
+def _raw_files(workspace: Workspace) -> list[Any]:
+    data, listed = workspace.params.data, []
+    for source in data.folders if data.path != DEMO else ():
+        root = workspace.home / Path(source.path).expanduser()
+        for _, folder, _ in modality_folders(root):
+            for path in pictures_in(folder):
+                stat = path.stat() if path.exists() else path.lstat()
+                listed.append((str(path.relative_to(root)), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    return listed
+
+
+def write_fingerprints(workspace: Workspace) -> None:
+    params = workspace.params
+    template = (TEMPLATES / "report.html").read_text(encoding="utf-8")
+    fingerprints = {
+        "prepare": digest([params.data.model_dump(mode="json"), _raw_files(workspace), code_hash("pipelines.prepare")]),
+        "judge": code_hash("pipelines.judge"),
+        **{f"train-{name}": of_training(config) for name, config in params.runs.items()},
+        "evaluate": code_hash("pipelines.evaluate"),
+        "report": digest([list(params.runs), template, code_hash("pipelines.report", "pipelines.plots")]),
+    }
+    with replacing(workspace.root / STATE / "fingerprints") as folder:
+        for name, fingerprint in fingerprints.items():
+            (folder / name).write_text(fingerprint + "\n")

@@ -1,0 +1,17 @@
+"""The `judge` stage: fit the judge and look at the real test images, once for all runs."""
+
+from ..components.evaluation.backbones import Backbones
+from ..components.evaluation.judge import Judge
+from ..components.hardware import pick_device
+from .console import say
+from .workspace import Workspace, replacing
+
+
+def run_judge(workspace: Workspace) -> None:
+    judge = Judge.fit(workspace.shards, Backbones(pick_device(workspace.params.compute.device)))
+    with replacing(workspace.judge) as folder:
+        judge.save(folder)
+    for key, scores in judge.real_scores.items():
+        image, _, labels = key.split("/")
+        real = f", scores mIoU {scores['miou']:.3f} on the real test images" if "miou" in scores else ""
+        say(f"The judge from {image} to {labels}, fitted on {scores['fitted_on']} scenes{real}")

@@ -1,0 +1,102 @@
+"""The `report` stage: one HTML page that compares the runs, and needs nothing but itself."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+
+from ..components.data.shards import Manifest
+from ..components.errors import UserError
+from ..components.evaluation.scoring import lower_is_better
+from ..components.stored import read_json
+from . import plots
+from .console import say
+from .evaluate import SUMMARY
+from .workspace import TEMPLATES, Workspace
+
+TITLES = {
+    "miou": "mIoU",
+    "pixel_accuracy": "Pixel accuracy",
+    "class_accuracy": "Class accuracy",
+    "judge_miou": "Judge's mIoU",
+    "judge_pixel_accuracy": "Judge's pixel accuracy",
+    "lpips": "LPIPS",
+    "fid": "FID",
+    "kid": "KID",
+    "l1": "L1",
+    "psnr": "PSNR",
+    "ssim": "SSIM",
+    "rel": "rel",
+    "log10": "log10",
+    "rms": "rms",
+    "delta1": "δ < 1.25",
+    "delta2": "δ < 1.25²",
+    "delta3": "δ < 1.25³",
+}
+_CURVES = ("miou", "pixel_accuracy", "rel", "delta1", "lpips", "l1")
+
+
+def _series(summary: Mapping[str, Any], key: str) -> plots.Curve:
+    return [(step, metrics[key]) for step, metrics in summary["history"] if key in metrics]
+
+
+def _route(workspace: Workspace, route: str, summaries: Mapping[str, Any]) -> dict[str, Any]:
+    scores = {name: summary["metrics"][route] for name, summary in summaries.items() if route in summary["metrics"]}
+    columns = {
+        key: (min if lower_is_better(key) else max)(values)
+        for key in TITLES
+        if (values := [own[key] for own in scores.values() if key in own])
+    }
+    curves = [
+        plots.curves(f"{TITLES[key]} on val", lines, list(summaries))
+        for key in _CURVES
+        if (lines := {name: line for name in scores if (line := _series(summaries[name], f"val/{route}/{key}"))})
+    ]
+    sheets = {
+        name: {
+            kind: sheet
+            | {"uri": plots.data_uri((workspace.evaluations / name / sheet["file"]).read_bytes(), "image/png")}
+            for kind, sheet in summaries[name]["sheets"][route].items()
+        }
+        for name in scores
+    }
+    classes = list(dict.fromkeys(name for own in scores.values() for name in own.get("iou", {})))
+    shared = {key: value for own in scores.values() for key, value in own.items()}
+    return {"scores": scores, "best": columns, "curves": curves, "sheets": sheets, "classes": classes, "shared": shared}
+
+
+def _losses(name: str, summary: Mapping[str, Any]) -> str:
+    keys = sorted({key for _, metrics in summary["history"] for key in metrics if key.startswith("loss/")})
+    lines = {key.removeprefix("loss/"): _series(summary, key) for key in keys}
+    return plots.curves(f"{name}: loss terms, before their λs", lines, list(lines), logarithmic=True)
+
+
+def run_report(workspace: Workspace) -> None:
+    manifest, summaries = Manifest.load(workspace.shards), {}
+    for name in workspace.params.runs:
+        path = workspace.evaluations / name / SUMMARY
+        if path.is_file() and (summary := read_json(path))["record"]["data_hash"] == manifest.data_hash:
+            summaries[name] = summary
+    if not summaries:
+        raise UserError("no run has been evaluated on this data; run `fewpair evaluate RUN` first")
+    routes = dict.fromkeys(route for summary in summaries.values() for route in summary["metrics"])
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html").render(
+        manifest=manifest,
+        runs={name: summary["record"] for name, summary in summaries.items()},
+        missing=[name for name in workspace.params.runs if name not in summaries],
+        routes={route: _route(workspace, route, summaries) for route in routes},
+        losses={name: _losses(name, summary) for name, summary in summaries.items()},
+        titles=TITLES,
+        lower_is_better=lower_is_better,
+    )
+    path = workspace.results / "report.html"
+    path.unlink(missing_ok=True)
+    path.write_text(page, encoding="utf-8")
+    say(f"Wrote {path}")

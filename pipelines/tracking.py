@@ -1,0 +1,191 @@
+"""MLflow. A run is found again by its name and fingerprint, so resumed or reused work is never logged twice."""
+
+import io
+import logging
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import PIL.Image
+
+from ..components.errors import UserError
+from .console import warn
+from .database import local_database
+from .work import MODEL, Event, Work
+from .workspace import Workspace
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+EXPERIMENT = "fewpair"
+QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+_PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+
+
+def chosen_uri(workspace: Workspace) -> str | None:
+    """The tracking URI that the user set, if any."""
+    return workspace.params.compute.tracking or os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def git_tags(folder: Path) -> dict[str, str]:
+    def git(*arguments: str) -> str:
+        return subprocess.run(
+            ["git", *arguments], cwd=folder, capture_output=True, text=True, check=True
+        ).stdout.strip()
+
+    try:
+        changed = git("status", "--porcelain", "--untracked-files=no", "--", ".", ":!dvc.lock")
+        return {"mlflow.source.git.commit": git("rev-parse", "HEAD"), "git_dirty": str(bool(changed)).lower()}
+    except (OSError, subprocess.CalledProcessError):
+        return {}
+
+
+def flatten(values: Mapping[str, Any], separator: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, separator, f"{prefix}{key}{separator}")
+        else:
+            yield f"{prefix}{key}", value
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # MLflow passes on the errors of HTTP, SQL and each artifact store.
+        raise UserError(f"MLflow cannot be used; check `compute.tracking`. {str(error)[:400]}") from None
+
+
+@dataclass
+class Tracker:
+    client: "MlflowClient"
+    experiment: str
+    tags: Mapping[str, str]
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> Self:
+        return cls.open(chosen_uri(workspace), workspace.state / "mlflow", git_tags(workspace.home))
+
+    @classmethod
+    def open(cls, uri: str | None, folder: Path, tags: Mapping[str, str]) -> Self:
+        """With no URI the database is in `folder`. So are the artifacts, unless a server keeps them."""
+        os.environ.update(_PATIENCE | dict(os.environ) | QUIET_MLFLOW)
+        from mlflow import MlflowClient
+
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        with _explained(), local_database(folder) as local_uri:
+            client = MlflowClient(uri or local_uri)
+            if (found := client.get_experiment_by_name(EXPERIMENT)) is None:
+                served = uri is not None and uri.startswith(("http", "databricks"))
+                return cls(
+                    client, client.create_experiment(EXPERIMENT, None if served else str(folder / "artifacts")), tags
+                )
+            if found.lifecycle_stage == "deleted":
+                client.restore_experiment(found.experiment_id)
+        return cls(client, found.experiment_id, tags)
+
+    def run(self, name: str, fingerprint: str, parent: "TrackedRun | None" = None) -> "TrackedRun":
+        identity = {"fewpair.fingerprint": fingerprint, "fewpair.name": name}
+        identity |= {"mlflow.parentRunId": parent.id} if parent else {}
+        with _explained():
+            query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in identity.items())
+            found = self.client.search_runs([self.experiment], query, max_results=1)
+            tags = {**self.tags, **identity}
+            run = found[0] if found else self.client.create_run(self.experiment, tags=tags, run_name=name)
+        return TrackedRun(self.client, run.info.run_id, dict(run.data.tags))
+
+
+class TrackedRun:
+    def __init__(self, client: "MlflowClient", run_id: str, tags: Mapping[str, str]) -> None:
+        self._client, self.id, self.tags = client, run_id, tags
+        self._step = int(tags.get("fewpair.step", 0))
+        self._reachable = True
+        self.complete = "fewpair.complete" in tags
+
+    def log(
+        self,
+        metrics: Mapping[str, Any] | None = None,
+        step: int = 0,
+        params: Mapping[str, Any] | None = None,
+        tags: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Nested keys are joined, and what is not a number among the metrics becomes a tag."""
+        from mlflow.entities import Metric, Param, RunTag
+
+        now = int(time.time() * 1000)
+        named = {re.sub(r"[^\w/ -]|(?<=/)/|/$", "_", key): value for key, value in flatten(metrics or {}, "/")}
+        texts = {key: value for key, value in named.items() if isinstance(value, str)}
+        with _explained():
+            self._client.log_batch(
+                self.id,
+                [Metric(key, value, now, step) for key, value in named.items() if key not in texts],
+                [Param(key, str(value)[:6000]) for key, value in flatten(params or {}, ".")],
+                [RunTag(key, str(value)) for key, value in {**texts, **(tags or {})}.items()],
+            )
+
+    def picture(self, key: str, picture: PIL.Image.Image, step: int) -> None:
+        with _explained():
+            self._client.log_image(self.id, picture, key=key, step=step, synchronous=True)
+
+    def files(self, folder: Path, name: str) -> None:
+        with _explained():
+            self._client.log_artifacts(self.id, str(folder), name)
+
+    def set_status(self, status: str) -> None:
+        with _explained():
+            if status == "RUNNING":
+                self._client.update_run(self.id, status)
+            else:
+                self._client.set_terminated(self.id, status)
+
+    def follow(self, event: Event) -> None:
+        """Log an event as it happens. If MLflow goes away training goes on, and `catch_up` logs the rest."""
+        try:
+            if self._reachable:
+                self._event(event)
+        except UserError as error:
+            self._reachable = False
+            warn(f"Training goes on, and will be logged at its end. {error}")
+
+    def _event(self, event: Event) -> None:
+        if event.step > self._step:
+            for route, png in event.pictures.items():
+                self.picture(route, PIL.Image.open(io.BytesIO(png)), event.step)
+            self.log(event.metrics, event.step, tags={"fewpair.step": event.step})
+            self._step = event.step
+
+    def describe(self, work: Work) -> None:
+        """Log a run's settings. Those that training resolves further are left to `catch_up`."""
+        settings = {key: value for key, value in flatten(work.config.model_dump(mode="json"), ".") if value is not None}
+        if isinstance(pairs := work.config.pairs, tuple):
+            settings |= {"pairs": len(pairs), "pair_names": ", ".join(pairs)}
+        self.log(params=settings | {"data_hash": work.data_hash}, tags={"data_hash": work.data_hash})
+
+    def catch_up(self, work: Work, with_model: bool = True) -> None:
+        """Log whatever is still missing of finished work."""
+        if self.complete:
+            return
+        self.describe(work)
+        for event in work.events():
+            self._event(event)
+        record = work.record()
+        if with_model:
+            with tempfile.TemporaryDirectory() as folder:
+                work.storage.download(f"{work.key}/{MODEL}", Path(folder))
+                self.files(Path(folder), MODEL)
+        self.log(
+            {"train": {key: record[key] for key in ("pairs", "unpaired", "val_pairs", "best_step", "seconds")}},
+            params={key: record["settings"][key] for key in ("steps", "lambdas")},
+            tags={"fewpair.complete": "true"},
+        )
+        self.set_status("FINISHED")
+        self.complete = True

@@ -1,0 +1,117 @@
+"""A piece of training work, and the files that it leaves in storage under its fingerprint."""
+
+import csv
+import io
+import json
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from ..components.evaluation.scoring import lower_is_better
+from ..components.models.config import RunConfig
+from ..components.models.table import MODELS
+from ..components.training.loop import Report, Training
+from ..components.training.setup import build_model
+from .params import Compute
+from .storage import Storage
+
+RECORD, HISTORY, MODEL = "run.json", "history.csv", "model"
+
+
+class Event(NamedTuple):
+    """A report as it travels from a worker to the driver. Pictures are PNG files, by route."""
+
+    step: int
+    steps: int
+    metrics: dict[str, float]
+    pictures: dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    fingerprint: str
+    config: RunConfig
+    data_hash: str
+    shards: Path
+    storage: Storage
+    compute: Compute
+
+    @property
+    def key(self) -> str:
+        return f"runs/{self.fingerprint}"
+
+    @property
+    def finished(self) -> bool:
+        return self.storage.exists(f"{self.key}/{RECORD}")
+
+    def start(self, device: torch.device, rank: int = 0, workers: int = 1) -> Training:
+        return Training(
+            build_model(MODELS[self.config.model], self.config, self.shards),
+            self.shards,
+            device,
+            rank=rank,
+            workers=workers,
+            cache_bytes=int(self.compute.cache_gb * 2**30),
+            checkpoint_seconds=self.compute.checkpoint_seconds,
+        )
+
+    def publish(self, report: Report) -> Event:
+        """Store a report's pictures, and make it ready to send."""
+        pictures = {}
+        for route, picture in report.pictures.items():
+            picture.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+            pictures[route] = buffer.getvalue()
+            self.storage.write(f"{self.key}/pictures/{report.step}/{route}.png", pictures[route])
+        return Event(report.step, report.steps, report.metrics, pictures)
+
+    def finish(self, training: Training) -> None:
+        """Store the best weights and the history. The record goes last, and marks the work as finished."""
+        model, progress, metric = training.model, training.progress, training.validation.metric
+        with tempfile.TemporaryDirectory() as scratch:
+            training.best.save(Path(scratch, MODEL))
+            _write_history(Path(scratch, HISTORY), progress.history)
+            self.storage.upload(Path(scratch), self.key)
+        record = {
+            "fingerprint": self.fingerprint,
+            "data_hash": self.data_hash,
+            "settings": self.config.model_dump(mode="json") | {"lambdas": model.lambdas, "steps": model.steps},
+            "pairs": len(model.task.selection.pairs),
+            "unpaired": model.task.selection.extra,
+            "val_pairs": training.validation.pairs,
+            "select": metric,
+            "lower_is_better": lower_is_better(metric or ""),
+            "best_step": progress.best_step,
+            "best_score": progress.best_score,
+            "seconds": round(progress.seconds, 1),
+        }
+        self.storage.write(f"{self.key}/{RECORD}", json.dumps(record, indent=2).encode())
+
+    def record(self) -> dict[str, Any]:
+        record: dict[str, Any] = json.loads(self.storage.read(f"{self.key}/{RECORD}"))
+        return record
+
+    def events(self) -> Iterator[Event]:
+        """The reports of finished work, again."""
+        history = read_history(self.storage.read(f"{self.key}/{HISTORY}").decode())
+        stored = [name.split("/") for name in self.storage.files(f"{self.key}/pictures")]
+        for step, metrics in history:
+            names = [name for folder, name in stored if folder == str(step)]
+            pictures = {Path(name).stem: self.storage.read(f"{self.key}/pictures/{step}/{name}") for name in names}
+            yield Event(step, history[-1][0], metrics, pictures)
+
+
+def _write_history(path: Path, history: list[tuple[int, dict[str, float]]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, ["step", *sorted({name for _, metrics in history for name in metrics})])
+        writer.writeheader()
+        writer.writerows({"step": step, **metrics} for step, metrics in history)
+
+
+def read_history(text: str) -> list[tuple[int, dict[str, float]]]:
+    rows = csv.DictReader(io.StringIO(text))
+    return [(int(row.pop("step")), {name: float(value) for name, value in row.items() if value}) for row in rows]

@@ -1,0 +1,57 @@
+"""A workspace: the folder that holds `params.yaml`, and where each thing lies in it."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .params import Params
+    from .storage import Storage
+
+STATE = ".fewpair"
+TEMPLATES = Path(__file__).parent / "templates"
+
+
+class Workspace:
+    def __init__(self, root: Path | None = None) -> None:
+        self.root = (root or Path.cwd()).resolve()
+        # `dvc exp run --temp` works in a copy that lacks the ignored folders. DVC_ROOT names the real workspace.
+        real = Path(os.environ.get("DVC_ROOT", self.root)).resolve()
+        self.home = real if self.root.is_relative_to(real / ".dvc") else self.root
+        self.state = self.home / STATE
+        """Checkpoints, finished work and MLflow's files. DVC does not know of it, so it never deletes it."""
+        self.shards = self.root / "data" / "shards"
+        self.results = self.root / "results"
+        self.judge = self.results / "judge"
+        self.evaluations = self.results / "evaluations"
+
+    @cached_property
+    def params(self) -> "Params":
+        from .params import Params
+
+        return Params.load(self.root)
+
+    @cached_property
+    def storage(self) -> "Storage":
+        from .storage import Storage
+
+        place = self.params.compute.storage or str(self.state / "storage")
+        return Storage(place if "://" in place else str(self.home / Path(place).expanduser()))
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """An empty folder that takes the place of `folder` only if all goes well."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
+        fresh = Path(scratch, "new")
+        fresh.mkdir()
+        yield fresh
+        if folder.exists():
+            shutil.move(folder, Path(scratch, "old"))
+        fresh.rename(folder)
