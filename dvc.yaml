@@ -52,7 +52,12 @@ stages:
       metrics:
         - results/${key}/metrics.json
 
+  sweep:
+    cmd: ${fewpair} sweep
+    deps: [.fewpair/fingerprints/sweep, data/shards, results/judge]
+    outs: [results/sweep]
+
   report:
     cmd: ${fewpair} report
-    deps: [.fewpair/fingerprints/report, data/shards, results/evaluations]
+    deps: [.fewpair/fingerprints/report, data/shards, results/evaluations, results/sweep]
     outs: [results/report.html]

@@ -23,3 +23,10 @@ runs:                         # `fewpair models` lists the models and their λs
     modalities: [photo, depth]
     pairs: 30
     steps: 1000
+
+sweep:                        # how many pairs are enough?
+  run: pix2pix                # or several, side by side
+  pairs: [10, 30, all]
+  lambdas: {paired: [10, 100]}    # a list, or a range such as {low: 1, high: 100, log: true}
+  seeds: [0, 1]
+  settings: {steps: 500}      # laid over the run's own

@@ -1,7 +1,7 @@
 """The base of every typed config, and errors that name the key at fault."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError, model_validator
 
@@ -37,6 +37,9 @@ class Settings(BaseModel):
                 if key not in cls.model_fields:
                     raise ValueError(unknown("key", key, cls.model_fields))
         return values
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        return parse(type(self), merge(self.model_dump(), changes), "")
 
 
 def parse(schema: type[T], values: Any, where: str) -> T:

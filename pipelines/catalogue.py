@@ -1,6 +1,7 @@
 """The `models` and `download` commands: what there is to train, and the pretrained weights that it takes."""
 
 from ..components.evaluation.evaluate import WEIGHTS
+from ..components.models.config import RunConfig
 from ..components.models.table import MODELS, resolve
 from ..components.networks.weights import fetch
 from .console import say
@@ -22,7 +23,10 @@ def run_models() -> None:
 
 def needed_weights(workspace: Workspace) -> list[str]:
     """Those of evaluation and, inside a workspace, those of its runs."""
-    runs = workspace.params.runs.values() if (workspace.root / FILE).exists() else ()
+    runs: list[RunConfig] = []
+    if (workspace.root / FILE).exists():
+        params = workspace.params
+        runs += [*params.runs.values(), *(params.sweep.heaviest().values() if params.sweep else ())]
     return list(dict.fromkeys([*WEIGHTS, *(name for config in runs for name in config.pretrained())]))
 
 

@@ -83,9 +83,17 @@ def evaluate(run: Run) -> None:
 
 
 @app.command(rich_help_panel=_STAGE)
+def sweep() -> None:
+    """Try λs, pair counts and seeds, without repeating finished trials."""
+    from .sweep.stage import run_sweep
+
+    run_sweep(Workspace())
+
+
+@app.command(rich_help_panel=_STAGE)
 def report() -> None:
     """Write results/report.html."""
-    from .report import run_report
+    from .report.page import run_report
 
     run_report(Workspace())
 
@@ -107,6 +115,36 @@ def translate(
 
 
 @app.command()
+def submit(
+    address: Annotated[str, typer.Option(metavar="URL", help="The Ray dashboard, such as http://head:8265.")],
+    targets: Annotated[list[str] | None, typer.Argument(help="Runs or DVC stages. Without any, all of them.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Return once the job is submitted.")] = False,
+    status: Annotated[bool, typer.Option("--status", help="List this workspace's jobs, and submit nothing.")] = False,
+    stop: Annotated[bool, typer.Option("--stop", help="Stop this workspace's running job.")] = False,
+) -> None:
+    """Train and sweep on a Ray cluster, or attach to the job that is doing so, and bring the results back."""
+    from .submit import run_status, run_stop, run_submit
+
+    if stop:
+        run_stop(Workspace(), address)
+    elif status:
+        run_status(Workspace(), address)
+    else:
+        run_submit(Workspace(), address, targets or [], detach)
+
+
+@app.command()
+def ui(
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Unset, it is 5000 or any free one.")] = None,
+    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+) -> None:
+    """Browse the runs in MLflow."""
+    from .ui import run_ui
+
+    run_ui(Workspace(), port, browser)
+
+
+@app.command()
 def models() -> None:
     """List the models, their presets and their λs."""
     from .catalogue import run_models
@@ -124,8 +162,10 @@ def download() -> None:
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    # Unwind on a scheduler's notice as on Ctrl-C, so that Ray's processes are ended.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Unwind on a scheduler's notice or a closed terminal as on Ctrl-C, so that child processes are ended.
+    for notice in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(notice) == signal.SIG_DFL:
+            signal.signal(notice, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="fewpair")
     except (UserError, OSError) as error:

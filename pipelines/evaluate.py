@@ -5,10 +5,11 @@ from typing import Any
 
 from ..components.data.shards import Manifest
 from ..components.errors import UserError
+from ..components.evaluation.backbones import Backbones
 from ..components.evaluation.evaluate import Evaluation, evaluate
 from ..components.evaluation.judge import Judge
 from ..components.inference.translator import Translator
-from ..components.stored import digest, read_json, write_json
+from ..components.stored import read_json, write_json
 from .console import say
 from .tracking import Tracker
 from .work import HISTORY, MODEL, RECORD, read_history
@@ -37,7 +38,8 @@ def run_evaluate(workspace: Workspace, name: str) -> None:
     if record["data_hash"] != data_hash:
         raise UserError(f"{name} was trained on other data; run `fewpair train {name}` again")
     translator = Translator.load(folder / MODEL, workspace.params.compute.device)
-    evaluations = evaluate(translator, workspace.shards, Judge.load(workspace.judge, data_hash))
+    judge = Judge.load(workspace.judge, data_hash)
+    evaluations = evaluate(translator, workspace.shards, judge, Backbones(translator.device))
     metrics = {route: evaluation.scores for route, evaluation in evaluations.items()}
 
     (folder / "metrics.json").unlink(missing_ok=True)
@@ -53,7 +55,4 @@ def run_evaluate(workspace: Workspace, name: str) -> None:
         say(f"{name}: the test split has nothing to translate, so there are no scores")
 
     tracked = Tracker.of(workspace).run(name, record["fingerprint"])
-    if tracked.tags.get("fewpair.scores") != digest(metrics):
-        tracked.files(workspace.evaluations / name, "test")
-        tracked.log({"test": metrics}, record["best_step"], tags={"fewpair.scores": digest(metrics)})
-        tracked.set_status("FINISHED")
+    tracked.log_test(metrics, record["best_step"], workspace.evaluations / name, "test", {})

@@ -13,12 +13,21 @@ from ..components.models.config import RunConfig
 from ..components.models.table import MODELS
 from ..components.stored import digest
 from .code import code_hash
+from .params import Sweep
 from .workspace import STATE, TEMPLATES, Workspace, replacing
+
+_SEARCH = [f"pipelines.sweep.{module}" for module in ("search", "proposals", "halving")]
+_REPORT = [f"pipelines.report.{module}" for module in ("page", "plots", "sweep", "titles")]
 
 
 def of_training(config: RunConfig) -> str:
     """The settings and code of a run. With the hash of its data, this names the trained model."""
     return digest([config.model_dump(mode="json"), code_hash("pipelines.work", MODELS[config.model].__module__)])
+
+
+def of_sweep(sweep: Sweep) -> str:
+    """The settings and code that decide which trials run, and how they end."""
+    return digest([sweep.dump(), [of_training(config) for config in sweep.runs.values()], code_hash(*_SEARCH)])
 
 
 def _raw_files(workspace: Workspace) -> list[Any]:
@@ -40,7 +49,8 @@ def write_fingerprints(workspace: Workspace) -> None:
         "judge": code_hash("pipelines.judge"),
         **{f"train-{name}": of_training(config) for name, config in params.runs.items()},
         "evaluate": code_hash("pipelines.evaluate"),
-        "report": digest([list(params.runs), template, code_hash("pipelines.report", "pipelines.plots")]),
+        "sweep": digest(params.sweep and [of_sweep(params.sweep), code_hash("pipelines.sweep.results")]),
+        "report": digest([list(params.runs), template, code_hash(*_REPORT)]),
     }
     with replacing(workspace.root / STATE / "fingerprints") as folder:
         for name, fingerprint in fingerprints.items():

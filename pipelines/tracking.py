@@ -7,8 +7,8 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Self
 import PIL.Image
 
 from ..components.errors import UserError
+from ..components.stored import digest
 from .console import warn
 from .database import local_database
 from .work import MODEL, Event, Work
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
 
 EXPERIMENT = "fewpair"
 QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+"""Without this the dashboard opens on its pages for language models."""
+_STEP, _COMPLETE, _SCORES = "fewpair.step", "fewpair.complete", "fewpair.scores"
 _PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
 
 
@@ -85,10 +89,8 @@ class Tracker:
         with _explained(), local_database(folder) as local_uri:
             client = MlflowClient(uri or local_uri)
             if (found := client.get_experiment_by_name(EXPERIMENT)) is None:
-                served = uri is not None and uri.startswith(("http", "databricks"))
-                return cls(
-                    client, client.create_experiment(EXPERIMENT, None if served else str(folder / "artifacts")), tags
-                )
+                artifacts = None if uri and uri.startswith(("http", "databricks")) else str(folder / "artifacts")
+                return cls(client, client.create_experiment(EXPERIMENT, artifacts, _EXPERIMENT_TAGS), tags)
             if found.lifecycle_stage == "deleted":
                 client.restore_experiment(found.experiment_id)
         return cls(client, found.experiment_id, tags)
@@ -105,40 +107,39 @@ class Tracker:
 
 
 class TrackedRun:
-    def __init__(self, client: "MlflowClient", run_id: str, tags: Mapping[str, str]) -> None:
+    def __init__(self, client: "MlflowClient", run_id: str, tags: dict[str, str]) -> None:
         self._client, self.id, self.tags = client, run_id, tags
-        self._step = int(tags.get("fewpair.step", 0))
         self._reachable = True
-        self.complete = "fewpair.complete" in tags
 
     def log(
         self,
-        metrics: Mapping[str, Any] | None = None,
-        step: int = 0,
+        metrics: Sequence[tuple[int, Mapping[str, Any]]] = (),
         params: Mapping[str, Any] | None = None,
         tags: Mapping[str, Any] | None = None,
     ) -> None:
-        """Nested keys are joined, and what is not a number among the metrics becomes a tag."""
+        """Metrics come by step. Nested keys are joined, and what is not a number among the metrics becomes a tag."""
         from mlflow.entities import Metric, Param, RunTag
 
         now = int(time.time() * 1000)
-        named = {re.sub(r"[^\w/ -]|(?<=/)/|/$", "_", key): value for key, value in flatten(metrics or {}, "/")}
-        texts = {key: value for key, value in named.items() if isinstance(value, str)}
+        points = [(_legal(key), value, step) for step, values in metrics for key, value in flatten(values, "/")]
+        texts = {key: value for key, value, _ in points if isinstance(value, str)}
+        texts |= {key: str(value) for key, value in (tags or {}).items()}
         with _explained():
             self._client.log_batch(
                 self.id,
-                [Metric(key, value, now, step) for key, value in named.items() if key not in texts],
+                [Metric(key, value, now, step) for key, value, step in points if key not in texts],
                 [Param(key, str(value)[:6000]) for key, value in flatten(params or {}, ".")],
-                [RunTag(key, str(value)) for key, value in {**texts, **(tags or {})}.items()],
+                [RunTag(key, value) for key, value in texts.items()],
             )
+        self.tags |= texts
 
-    def picture(self, key: str, picture: PIL.Image.Image, step: int) -> None:
+    def file(self, path: Path) -> None:
         with _explained():
-            self._client.log_image(self.id, picture, key=key, step=step, synchronous=True)
+            self._client.log_artifact(self.id, str(path))
 
-    def files(self, folder: Path, name: str) -> None:
+    def folder(self, path: Path, name: str) -> None:
         with _explained():
-            self._client.log_artifacts(self.id, str(folder), name)
+            self._client.log_artifacts(self.id, str(path), name)
 
     def set_status(self, status: str) -> None:
         with _explained():
@@ -147,45 +148,71 @@ class TrackedRun:
             else:
                 self._client.set_terminated(self.id, status)
 
-    def follow(self, event: Event) -> None:
-        """Log an event as it happens. If MLflow goes away training goes on, and `catch_up` logs the rest."""
+    def start(self, work: Work) -> None:
+        """Log the settings that are known before training."""
+        settings = {key: value for key, value in flatten(work.config.model_dump(mode="json"), ".") if value is not None}
+        if isinstance(pairs := work.config.pairs, tuple):
+            settings |= {"pairs": len(pairs), "pair_names": ", ".join(pairs)}
+        self.log(params=settings | {"data_hash": work.inputs.data_hash})
+        self.set_status("RUNNING")
+
+    @contextmanager
+    def running(self, work: Work | None = None) -> Iterator[None]:
+        """Mark the run as failed or killed if the block raises."""
+        if work:
+            self.start(work)
+        else:
+            self.set_status("RUNNING")
+        try:
+            yield
+        except BaseException as error:
+            with suppress(UserError):
+                self.set_status("FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+
+    def follow(self, events: Iterable[Event]) -> None:
+        """Log events as they happen. If MLflow goes away training goes on, and `catch_up` logs the rest."""
         try:
             if self._reachable:
-                self._event(event)
+                self._log_new(events)
         except UserError as error:
             self._reachable = False
             warn(f"Training goes on, and will be logged at its end. {error}")
 
-    def _event(self, event: Event) -> None:
-        if event.step > self._step:
-            for route, png in event.pictures.items():
-                self.picture(route, PIL.Image.open(io.BytesIO(png)), event.step)
-            self.log(event.metrics, event.step, tags={"fewpair.step": event.step})
-            self._step = event.step
-
-    def describe(self, work: Work) -> None:
-        """Log a run's settings. Those that training resolves further are left to `catch_up`."""
-        settings = {key: value for key, value in flatten(work.config.model_dump(mode="json"), ".") if value is not None}
-        if isinstance(pairs := work.config.pairs, tuple):
-            settings |= {"pairs": len(pairs), "pair_names": ", ".join(pairs)}
-        self.log(params=settings | {"data_hash": work.data_hash}, tags={"data_hash": work.data_hash})
+    def _log_new(self, events: Iterable[Event]) -> None:
+        if not (new := [event for event in events if event.step > int(self.tags.get(_STEP, 0))]):
+            return
+        with _explained():
+            for event in new:
+                for route, png in event.pictures.items():
+                    picture = PIL.Image.open(io.BytesIO(png))
+                    self._client.log_image(self.id, picture, key=route, step=event.step, synchronous=True)
+        self.log([(event.step, event.metrics) for event in new], tags={_STEP: new[-1].step})
 
     def catch_up(self, work: Work, with_model: bool = True) -> None:
         """Log whatever is still missing of finished work."""
-        if self.complete:
+        if _COMPLETE in self.tags:
             return
-        self.describe(work)
-        for event in work.events():
-            self._event(event)
+        self.start(work)
+        self._log_new(work.events())
         record = work.record()
         if with_model:
             with tempfile.TemporaryDirectory() as folder:
                 work.storage.download(f"{work.key}/{MODEL}", Path(folder))
-                self.files(Path(folder), MODEL)
-        self.log(
-            {"train": {key: record[key] for key in ("pairs", "unpaired", "val_pairs", "best_step", "seconds")}},
-            params={key: record["settings"][key] for key in ("steps", "lambdas")},
-            tags={"fewpair.complete": "true"},
-        )
+                self.folder(Path(folder), MODEL)
+        facts = {key: record[key] for key in ("pairs", "unpaired", "val_pairs", "best_step", "seconds")}
+        self.log([(0, {"train": facts})], {key: record["settings"][key] for key in ("steps", "lambdas")})
         self.set_status("FINISHED")
-        self.complete = True
+        self.log(tags={_COMPLETE: "true"})
+
+    def log_test(self, scores: Mapping[str, Any], step: int, files: Path, name: str, tags: Mapping[str, str]) -> None:
+        """Log test scores, and a folder that goes with them, unless these very scores are there already."""
+        if self.tags.get(_SCORES) != digest(scores):
+            self.folder(files, name)
+            self.log([(step, {"test": scores})], tags={**tags, _SCORES: digest(scores)})
+            self.set_status("FINISHED")
+
+
+def _legal(key: str) -> str:
+    """MLflow takes a key for a path, and class names may hold anything."""
+    return re.sub(r"[^\w/ -]|(?<=/)/|/$", "_", key)[:250]

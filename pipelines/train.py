@@ -1,87 +1,45 @@
 """The `train` stage: find the run's finished work by its fingerprint, or do it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext
 
-import torch
-
-from ..components.data.shards import Manifest
 from ..components.errors import UserError
-from ..components.models.config import RunConfig
-from ..components.models.table import MODELS
-from ..components.stored import digest
-from ..components.training.setup import build_model
-from ..components.training.validation import Validation
+from .cluster.embedded import embedded_ray
+from .cluster.placement import Placement, place, this_machine
 from .console import say
-from .embedded import embedded_ray
-from .fingerprint import of_training
-from .placement import Placement, place, this_machine
+from .planning import Site, check
 from .progress import TrainingBar
 from .tracking import TrackedRun, Tracker
 from .work import HISTORY, MODEL, RECORD, Event, Work
 from .workspace import Workspace, replacing
 
 
-def plan(workspace: Workspace, name: str, config: RunConfig) -> Work:
-    data_hash = Manifest.load(workspace.shards).data_hash
-    fingerprint = digest([of_training(config), data_hash])
-    return Work(name, fingerprint, config, data_hash, workspace.shards, workspace.storage, workspace.params.compute)
-
-
-def check(work: Work) -> str:
-    """Refuse a run that cannot start, fetch the weights that it needs, and say what it will train on."""
-    try:
-        model = build_model(MODELS[work.config.model], work.config, work.shards)
-        validation = Validation(model, work.shards, torch.device("cpu"))
-    except UserError as error:
-        raise UserError(f"{work.name}: {error}") from None
-    selection = model.task.selection
-    keeping = f"keeping the best by {validation.metric}" if validation.metric else "keeping the final weights"
-    return (
-        f"{work.name}: {work.config.model} ({work.config.preset}) for {model.steps} steps on {len(selection.pairs)} "
-        f"pairs and {selection.extra} unpaired scenes, with {validation.pairs} validation pairs, {keeping}"
-    )
-
-
-@contextmanager
-def running(tracked: TrackedRun) -> Iterator[None]:
-    """Keep a tracked run's status true, however the block ends."""
-    tracked.set_status("RUNNING")
-    try:
-        yield
-    except BaseException as error:
-        with suppress(UserError):
-            tracked.set_status("FAILED" if isinstance(error, Exception) else "KILLED")
-        raise
-
-
 def train_on_ray(work: Work, placement: Placement, tracked: TrackedRun | None, one_machine: bool) -> None:
     """Ray must be running."""
-    from .ray_train import fit
+    from .cluster.ray_train import fit
 
-    with TrainingBar(work.name) as bar:
+    def on_event(event: Event) -> None:
+        bar.show(event)
+        if tracked:
+            tracked.follow([event])
 
-        def on_event(event: Event) -> None:
-            bar.show(event)
-            if tracked:
-                tracked.follow(event)
-
+    with tracked.running(work) if tracked else nullcontext(), TrainingBar(work.name) as bar:
         fit(work, placement, on_event, one_machine)
 
 
 def run_train(workspace: Workspace, name: str) -> None:
-    work = plan(workspace, name, workspace.params.run(name))
+    config = workspace.params.run(name)
+    work = Site.of(workspace).plan(name, config)
     if work.finished:
         say(f"{name}: found finished in storage, with the same settings, data and code")
-        tracked = Tracker.of(workspace).run(name, work.fingerprint)
     else:
         nodes = this_machine(work.compute)
-        placement = place(work.compute, work.config.batch_size, nodes)
-        say(check(work))
+        placement = place(work.compute, config.batch_size, nodes)
+        say(check(work).summary)
         tracked = Tracker.of(workspace).run(name, work.fingerprint)
-        tracked.describe(work)
-        with running(tracked), embedded_ray(nodes[0].cpus):
+        with embedded_ray(nodes[0].cpus):
             train_on_ray(work, placement, tracked, one_machine=True)
+        if not work.finished:
+            raise UserError(f"{name} was interrupted; the same command goes on from its last checkpoint")
 
     folder = workspace.results / name
     with replacing(folder / MODEL) as model:
@@ -89,6 +47,5 @@ def run_train(workspace: Workspace, name: str) -> None:
     for file in (HISTORY, RECORD):
         (folder / file).unlink(missing_ok=True)
         (folder / file).write_bytes(work.storage.read(f"{work.key}/{file}"))
-    tracked.catch_up(work)
-    record = work.record()
-    say(f"{name}: kept the weights of step {record['best_step']} in {(folder / MODEL).relative_to(workspace.root)}")
+    Tracker.of(workspace).run(name, work.fingerprint).catch_up(work)
+    say(f"{name}: kept the weights of step {work.record()['best_step']} in results/{name}/{MODEL}")

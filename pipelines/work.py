@@ -4,18 +4,20 @@ import csv
 import io
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+import torch.distributed as dist
 
-from ..components.evaluation.scoring import lower_is_better
 from ..components.models.config import RunConfig
 from ..components.models.table import MODELS
 from ..components.training.loop import Report, Training
 from ..components.training.setup import build_model
+from .checkpoints import Checkpoints
+from .inputs import Inputs
 from .params import Compute
 from .storage import Storage
 
@@ -36,8 +38,7 @@ class Work:
     name: str
     fingerprint: str
     config: RunConfig
-    data_hash: str
-    shards: Path
+    inputs: Inputs
     storage: Storage
     compute: Compute
 
@@ -49,19 +50,47 @@ class Work:
     def finished(self) -> bool:
         return self.storage.exists(f"{self.key}/{RECORD}")
 
-    def start(self, device: torch.device, rank: int = 0, workers: int = 1) -> Training:
-        return Training(
-            build_model(MODELS[self.config.model], self.config, self.shards),
-            self.shards,
+    def run(
+        self,
+        device: torch.device,
+        send: Callable[[Event], None],
+        is_hopeless: Callable[[Event], bool] | None = None,
+        rank: int = 0,
+        workers: int = 1,
+    ) -> None:
+        """Be one worker, from the last checkpoint to the end, or until rank 0 finds the work hopeless."""
+        shards = self.inputs.localise(self.storage)
+        training = Training(
+            build_model(MODELS[self.config.model], self.config, shards),
+            shards,
             device,
             rank=rank,
             workers=workers,
             cache_bytes=int(self.compute.cache_gb * 2**30),
             checkpoint_seconds=self.compute.checkpoint_seconds,
         )
+        checkpoints = Checkpoints(self.storage, self.fingerprint)
+        checkpoints.restore(training)
+        if rank == 0 and training.progress.history:  # Whatever the driver may have missed before a crash.
+            for event in self._events(training.progress.history, training.model.steps):
+                send(event)
+        stop = [False]
+        for report in training.run():
+            if rank == 0:
+                send(event := self._publish(report))
+                stop = [bool(is_hopeless and report.validated and is_hopeless(event))]
+            if workers > 1 and is_hopeless and report.validated:
+                dist.broadcast_object_list(stop)
+            if stop[0]:
+                break
+            if report.checkpoint_due and report.step < report.steps:
+                checkpoints.save(training, rank)
+        if rank == 0:
+            if not stop[0]:
+                self._finish(training)
+            checkpoints.remove()
 
-    def publish(self, report: Report) -> Event:
-        """Store a report's pictures, and make it ready to send."""
+    def _publish(self, report: Report) -> Event:
         pictures = {}
         for route, picture in report.pictures.items():
             picture.save(buffer := io.BytesIO(), "PNG", compress_level=1)
@@ -69,22 +98,21 @@ class Work:
             self.storage.write(f"{self.key}/pictures/{report.step}/{route}.png", pictures[route])
         return Event(report.step, report.steps, report.metrics, pictures)
 
-    def finish(self, training: Training) -> None:
+    def _finish(self, training: Training) -> None:
         """Store the best weights and the history. The record goes last, and marks the work as finished."""
-        model, progress, metric = training.model, training.progress, training.validation.metric
+        model, progress = training.model, training.progress
         with tempfile.TemporaryDirectory() as scratch:
             training.best.save(Path(scratch, MODEL))
             _write_history(Path(scratch, HISTORY), progress.history)
             self.storage.upload(Path(scratch), self.key)
         record = {
             "fingerprint": self.fingerprint,
-            "data_hash": self.data_hash,
+            "data_hash": self.inputs.data_hash,
             "settings": self.config.model_dump(mode="json") | {"lambdas": model.lambdas, "steps": model.steps},
             "pairs": len(model.task.selection.pairs),
             "unpaired": model.task.selection.extra,
             "val_pairs": training.validation.pairs,
-            "select": metric,
-            "lower_is_better": lower_is_better(metric or ""),
+            "select": training.validation.metric,
             "best_step": progress.best_step,
             "best_score": progress.best_score,
             "seconds": round(progress.seconds, 1),
@@ -98,11 +126,14 @@ class Work:
     def events(self) -> Iterator[Event]:
         """The reports of finished work, again."""
         history = read_history(self.storage.read(f"{self.key}/{HISTORY}").decode())
+        return self._events(history, history[-1][0])
+
+    def _events(self, history: list[tuple[int, dict[str, float]]], steps: int) -> Iterator[Event]:
         stored = [name.split("/") for name in self.storage.files(f"{self.key}/pictures")]
         for step, metrics in history:
             names = [name for folder, name in stored if folder == str(step)]
             pictures = {Path(name).stem: self.storage.read(f"{self.key}/pictures/{step}/{name}") for name in names}
-            yield Event(step, history[-1][0], metrics, pictures)
+            yield Event(step, steps, metrics, pictures)
 
 
 def _write_history(path: Path, history: list[tuple[int, dict[str, float]]]) -> None:

@@ -28,6 +28,7 @@ class Workspace:
         self.shards = self.root / "data" / "shards"
         self.results = self.root / "results"
         self.judge = self.results / "judge"
+        self.sweep = self.results / "sweep"
         self.evaluations = self.results / "evaluations"
 
     @cached_property

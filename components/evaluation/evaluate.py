@@ -75,10 +75,9 @@ class Realism:
         return scores
 
 
-def evaluate(translator: Translator, shards: Path, judge: Judge, split_name: str = "test") -> dict[str, Evaluation]:
+def evaluate(translator: Translator, shards: Path, judge: Judge, backbones: Backbones) -> dict[str, Evaluation]:
     """Routes whose source the split lacks are left out. Without pairs, a route gets the metrics that need none."""
-    split = Split(shards, split_name, translator.description.size)
-    backbones = Backbones(translator.device)
+    split = Split(shards, "test", translator.description.size)
     return {
         route.name: _evaluate_route(translator, route, split, judge, backbones)
         for route in translator.description.routes

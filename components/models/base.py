@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
@@ -16,6 +16,8 @@ from .config import RunConfig
 
 Terms = dict[str, Tensor]
 """Named losses. Each is logged under its name, and weighted by the λ of that name, or by 1 if there is none."""
+
+PairUse = Literal["needed", "optional", "none"]
 
 Config = TypeVar("Config", bound=RunConfig)
 Pass = TypeVar("Pass")
@@ -70,6 +72,7 @@ class Model(nn.Module, ABC, Generic[Config, Pass]):
     """
 
     summary: ClassVar[str]
+    pair_use: ClassVar[PairUse]
     schema: ClassVar[type[RunConfig]]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
 

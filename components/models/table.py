@@ -35,3 +35,8 @@ def resolve(settings: Mapping[str, Any], where: str = "") -> RunConfig:
         if isinstance(value, Mapping) and "type" in value and value["type"] != defaults.get(key, value).get("type"):
             defaults = {**defaults, key: {}}
     return parse(model.schema, merge(defaults, {**settings, "preset": preset}), where)
+
+
+def restore(dumped: Mapping[str, Any]) -> RunConfig:
+    """Full settings from their own JSON."""
+    return MODELS[dumped["model"]].schema.model_validate(dumped)

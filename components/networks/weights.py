@@ -1,5 +1,6 @@
 """Pretrained weights: from Hugging Face by name. They are never replaced by random ones."""
 
+import os
 from pathlib import Path
 
 from ..errors import UserError
@@ -9,10 +10,14 @@ INCEPTION = "timm/inception_v3.tv_in1k"
 VGG16 = "timm/vgg16.tv_in1k"
 VGG19 = "timm/vgg19.tv_in1k"
 FILE = "model.safetensors"
+FOLDER_VARIABLE = "FEWPAIR_WEIGHTS"
+"""Names a folder to look in first, for `<name>/model.safetensors`."""
 
 
 def fetch(name: str) -> Path:
     """The file of these weights. Once it is in the Hugging Face cache, this makes no connection."""
+    if (folder := os.environ.get(FOLDER_VARIABLE)) and (path := Path(folder, name, FILE)).is_file():
+        return path
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:

@@ -51,9 +51,7 @@ class State:
         try:
             saved = load_file(folder / SHARED) | load_file(folder / f"rank-{rank % description['workers']}.safetensors")
         except (OSError, SafetensorError) as error:
-            raise UserError(
-                f"the checkpoint {folder} is damaged ({error}); delete its run's folder to start over"
-            ) from None
+            raise UserError(f"the checkpoint is damaged: {error}") from None
         for key, tensor in {**self._weights, **self._buffers}.items():
             tensor.copy_(saved[key])
         for key, value in saved.items():

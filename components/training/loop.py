@@ -72,7 +72,8 @@ class Training:
         config, task = model.config, model.task
         self.model = model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.progress = Progress()
-        self.validation = Validation(model, shards, device)
+        self.validation = Validation(model, shards)
+        self.validation.load_networks(device)
         self._device, self._rank, self._workers, self._checkpoint_seconds = device, rank, workers, checkpoint_seconds
         self.loader = Loader(
             Store(shards, "train", task.size, cache_bytes),

@@ -9,7 +9,7 @@ import torch
 from ..data.store import spread
 from ..errors import UserError, unknown
 from ..evaluation.grids import grid, showcase
-from ..evaluation.scoring import Scorer, Split
+from ..evaluation.scoring import Comparison, Scorer, Split
 from ..evaluation.similarity import COMPARISONS, comparisons
 from ..inference.translator import Translator
 from ..models.base import Model
@@ -18,7 +18,7 @@ MAX_SCENES = 128
 
 
 class Validation:
-    def __init__(self, model: Model[Any, Any], shards: Path, device: torch.device) -> None:
+    def __init__(self, model: Model[Any, Any], shards: Path) -> None:
         self._split = Split(shards, "val", model.task.size)
         self._pairs = {
             f"{source}_to_{target}": spread(self._split.stored.having(source, target), MAX_SCENES)
@@ -27,6 +27,10 @@ class Validation:
         self.pairs = len({scene for scenes in self._pairs.values() for scene in scenes})
         self.metric = self._choose_metric(model)
         """What picks the best weights. If it is None, the last ones are kept."""
+        self._comparisons: dict[str, Comparison] = {}
+
+    def load_networks(self, device: torch.device) -> None:
+        """Load whatever the metric takes."""
         self._comparisons = comparisons([self.metric.rpartition("/")[2]] if self.metric else [], device)
 
     def _choose_metric(self, model: Model[Any, Any]) -> str | None:

@@ -12,7 +12,7 @@ from ...modalities import Encoding
 from ...networks.generators import Generator, GeneratorConfig
 from ...networks.resnet import ResNetConfig
 from ...settings import merge
-from ..base import Batch, Phase, Route, Task, Terms
+from ..base import Batch, PairUse, Phase, Route, Task, Terms
 from ..config import Lambdas
 from ..losses import fool, tell_apart
 from ..pool import Pool
@@ -71,6 +71,7 @@ Config = TypeVar("Config", bound=CycleConfig)
 
 class CycleGan(Translation[Config, Cycle]):
     summary = "Both directions, from unpaired images alone."
+    pair_use: ClassVar[PairUse] = "none"
     schema: ClassVar[type[CycleConfig]] = CycleConfig
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "paper": {**PAPER, "pairs": 0},

@@ -50,6 +50,7 @@ class HybridConfig(CycleConfig):
 
 class Hybrid(CycleGan[HybridConfig]):
     summary = "Both directions, from any mix of pairs and unpaired images."
+    pair_use = "optional"
     schema = HybridConfig
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "paper": {**PAPER, "unpaired": "both", "no_decay": _CONDITIONAL, "lr_scale": dict.fromkeys(_CONDITIONAL, 0.5)},

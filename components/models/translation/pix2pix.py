@@ -35,6 +35,7 @@ class Translated(NamedTuple):
 
 class Pix2Pix(Translation[Pix2PixConfig, Translated]):
     summary = "One direction, from pairs alone."
+    pair_use = "needed"
     schema = Pix2PixConfig
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "paper": {**PAPER_DATA, "unpaired": "none", "generator": {"type": "unet"}, "critic": {"norm": "batch"}},

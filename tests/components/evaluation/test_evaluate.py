@@ -29,8 +29,8 @@ def judge(shards, backbones, tmp_path_factory):
     return Judge.load(folder, Manifest.load(shards).data_hash)
 
 
-def test_every_route_gets_the_metrics_of_its_kind(shards, judge):
-    found = evaluate(tiny_training(shards).best, shards, judge)
+def test_every_route_gets_the_metrics_of_its_kind(shards, judge, backbones):
+    found = evaluate(tiny_training(shards).best, shards, judge, backbones)
     labels, photo = found["photo_to_labels"].scores, found["labels_to_photo"].scores
     assert {"miou", "pixel_accuracy", "class_accuracy", "iou"} <= labels.keys()
     assert {"l1", "psnr", "ssim", "lpips", "fid", "kid", "fid_backbone", "kid_backbone"} <= photo.keys()
@@ -55,7 +55,7 @@ def test_data_without_pairs_gets_the_metrics_that_need_none(streets, backbones, 
     shard(tmp_path / "raw", tmp_path / "shards")
     training = tiny_training(tmp_path / "shards", "cyclegan")
     list(training.run())
-    found = evaluate(training.best, tmp_path / "shards", Judge.fit(tmp_path / "shards", backbones))
+    found = evaluate(training.best, tmp_path / "shards", Judge.fit(tmp_path / "shards", backbones), backbones)
     assert found["photo_to_labels"].scores == {"scenes": 4, "pairs": 0}
     assert {key for key, value in found["labels_to_photo"].scores.items() if isinstance(value, float)} == {"fid", "kid"}
 

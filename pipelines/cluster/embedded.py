@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..components.hardware import cores
+from ...components.hardware import cores
 
 _LONGEST_TEMP_PATH = 24
 """Ray puts Unix sockets, whose paths are limited, deep inside its temporary folder."""

@@ -5,34 +5,17 @@ from typing import Any
 
 import jinja2
 
-from ..components.data.shards import Manifest
-from ..components.errors import UserError
-from ..components.evaluation.scoring import lower_is_better
-from ..components.stored import read_json
+from ...components.data.shards import Manifest
+from ...components.errors import UserError
+from ...components.evaluation.scoring import lower_is_better
+from ...components.stored import read_json
+from ..console import say
+from ..evaluate import SUMMARY
+from ..workspace import TEMPLATES, Workspace
 from . import plots
-from .console import say
-from .evaluate import SUMMARY
-from .workspace import TEMPLATES, Workspace
+from .sweep import sweep_section
+from .titles import TITLES, route_title
 
-TITLES = {
-    "miou": "mIoU",
-    "pixel_accuracy": "Pixel accuracy",
-    "class_accuracy": "Class accuracy",
-    "judge_miou": "Judge's mIoU",
-    "judge_pixel_accuracy": "Judge's pixel accuracy",
-    "lpips": "LPIPS",
-    "fid": "FID",
-    "kid": "KID",
-    "l1": "L1",
-    "psnr": "PSNR",
-    "ssim": "SSIM",
-    "rel": "rel",
-    "log10": "log10",
-    "rms": "rms",
-    "delta1": "δ < 1.25",
-    "delta2": "δ < 1.25²",
-    "delta3": "δ < 1.25³",
-}
 _CURVES = ("miou", "pixel_accuracy", "rel", "delta1", "lpips", "l1")
 
 
@@ -77,7 +60,8 @@ def run_report(workspace: Workspace) -> None:
         path = workspace.evaluations / name / SUMMARY
         if path.is_file() and (summary := read_json(path))["record"]["data_hash"] == manifest.data_hash:
             summaries[name] = summary
-    if not summaries:
+    sweep = sweep_section(workspace.sweep, manifest.data_hash)
+    if not summaries and not sweep:
         raise UserError("no run has been evaluated on this data; run `fewpair evaluate RUN` first")
     routes = dict.fromkeys(route for summary in summaries.values() for route in summary["metrics"])
     environment = jinja2.Environment(
@@ -93,7 +77,9 @@ def run_report(workspace: Workspace) -> None:
         missing=[name for name in workspace.params.runs if name not in summaries],
         routes={route: _route(workspace, route, summaries) for route in routes},
         losses={name: _losses(name, summary) for name, summary in summaries.items()},
+        sweep=sweep,
         titles=TITLES,
+        route_title=route_title,
         lower_is_better=lower_is_better,
     )
     path = workspace.results / "report.html"

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import torch
 
-from ..components.errors import UserError
-from ..components.hardware import cores
-from .params import Compute
+from ...components.errors import UserError
+from ...components.hardware import cores
+from ..params import Compute
 
 _CPUS_PER_GPU = 4
+_CPU_TRIALS_PER_NODE = 8
+"""More would share the cores a little better, but each trial takes a gigabyte or more."""
 
 
 class Node(NamedTuple):
@@ -53,3 +55,17 @@ def place(compute: Compute, batch_size: int, nodes: Sequence[Node]) -> Placement
 def slots(placement: Placement, nodes: Sequence[Node]) -> int:
     """How many such workers the nodes can hold at once."""
     return sum(min(node.cpus // placement.cpus, node.gpus if placement.gpu else node.cpus) for node in nodes)
+
+
+def place_trials(
+    compute: Compute, batch_sizes: Sequence[int], trials: int, nodes: Sequence[Node]
+) -> tuple[Placement, int]:
+    """Each trial's placement, and how many run at once. Trials side by side beat one at a time on more workers."""
+    compute = compute.model_copy(update={"workers": 1 if compute.workers == "auto" else compute.workers})
+    placement = min(place(compute, batch_size, nodes) for batch_size in batch_sizes)
+    narrowest = placement._replace(cpus=1)
+    most = slots(narrowest, nodes) // placement.workers
+    at_once = min(trials, most if placement.gpu else min(most, _CPU_TRIALS_PER_NODE * len(nodes)))
+    while slots(placement, nodes) < at_once * placement.workers:
+        placement = placement._replace(cpus=placement.cpus - 1)
+    return placement, at_once

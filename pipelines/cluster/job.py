@@ -1,0 +1,113 @@
+"""What `fewpair submit` runs on the cluster: the training and the sweep, into shared storage."""
+
+import logging
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from ...components.errors import UserError, listing
+from ...components.stored import read_json
+from .versions import compare, versions
+
+SPEC = "job.json"
+
+
+def _inspect_node(location: str, marker: str, expected: dict[str, str]) -> str | None:
+    """What is wrong with the node that this runs on."""
+    if problem := compare(expected, versions()):
+        return problem
+    from ..storage import Storage
+
+    storage = Storage(location)
+    try:
+        storage.read(marker)
+        storage.write(marker + ".reply", b"")
+    except (OSError, UserError) as error:
+        return (
+            f"it cannot use the storage {location} ({error}). Set `compute.storage` to a folder or an s3:// prefix "
+            "that every node can read and write, and give the nodes its credentials"
+        )
+    return None
+
+
+def _inspect_nodes(spec: dict[str, Any]) -> list[dict[str, Any]]:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    inspect = ray.remote(num_cpus=0)(_inspect_node)
+    answers = [
+        inspect.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+            spec["storage"], spec["marker"], spec["versions"]
+        )
+        for node in nodes
+    ]
+    problems = [f"{node['NodeManagerHostname']}: {p}" for node, p in zip(nodes, ray.get(answers), strict=True) if p]
+    if problems:
+        raise UserError(f"the job cannot run on these nodes:{listing(sorted(set(problems)))}")
+    return [node["Resources"] for node in nodes]
+
+
+def run_job(spec: dict[str, Any]) -> None:
+    if problem := compare(spec["versions"], versions()):
+        raise UserError(f"the job cannot run on the head node: {problem}")
+    import ray
+
+    ray.init(address="auto", log_to_driver=False, logging_level=logging.ERROR)
+    resources = _inspect_nodes(spec)
+
+    from ...components.models.table import restore
+    from ..inputs import Inputs
+    from ..params import Compute, Sweep
+    from ..planning import Site
+    from ..storage import Storage
+    from ..sweep.config import SweepConfig
+    from ..sweep.search import Search
+    from ..sweep.stage import fit_sweep, search_on_ray
+    from ..tracking import Tracker
+    from ..train import train_on_ray
+    from .placement import Node, place, slots
+
+    nodes = [Node(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in resources]
+    inputs = Inputs(spec["data_hash"], weights=tuple(spec["weights"]))
+    site = Site(inputs, Storage(spec["storage"]), Compute(**spec["compute"]))
+    try:
+        tracker = Tracker.open(spec["tracking"], Path("mlflow").resolve(), spec["tags"]) if spec["tracking"] else None
+    except UserError as error:
+        raise UserError(
+            f"the head node cannot reach the tracking server; give an address that it can. {error}"
+        ) from None
+    works = [site.plan(name, restore(settings)) for name, settings in spec["runs"].items()]
+    placed = [(work, place(site.compute, work.config.batch_size, nodes)) for work in works if not work.finished]
+    if spec["sweep"]:
+        runs = {name: restore(settings) for name, settings in spec["sweep"]["runs"].items()}
+        sweep = Sweep(SweepConfig(**spec["sweep"]["settings"]), runs, {})
+        search = Search(sweep, site)
+        fit = fit_sweep(search, site, nodes)
+
+    at_once = min((slots(placement, nodes) // placement.workers for _, placement in placed), default=1)
+    with ThreadPoolExecutor(at_once) as pool:
+        tracked = {work.name: tracker.run(work.name, work.fingerprint) if tracker else None for work, _ in placed}
+        outcomes = [(work, pool.submit(train_on_ray, work, where, tracked[work.name], False)) for work, where in placed]
+    problems = [f"{work.name}: {cause}" for work, outcome in outcomes if (cause := outcome.exception())]
+    for work, _ in placed:
+        if work.finished and (run := tracked[work.name]):
+            run.catch_up(work)
+    if spec["sweep"] and not search.done:
+        search_on_ray(sweep, search, fit, tracker, one_machine=False)
+        problems += search.faults
+    if problems:
+        raise UserError(f"some work failed:{listing(problems)}")
+
+
+def main() -> None:
+    from ..console import redact
+
+    try:
+        run_job(read_json(Path(SPEC)))
+    except (UserError, OSError) as error:
+        sys.stdout.flush()
+        print(f"Error: {redact(str(error))}", file=sys.stderr, flush=True)
+        os._exit(1)

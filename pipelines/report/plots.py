@@ -1,0 +1,96 @@
+"""The report's plots, as data URIs."""
+
+import base64
+import io
+from collections.abc import Collection, Mapping, Sequence
+from statistics import fmean
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+Curve = Sequence[tuple[float, float]]
+
+matplotlib.rcParams.update(
+    {
+        "text.parse_math": False,  # Users' names stay text.
+        "svg.hashsalt": "fewpair",
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.grid": True,
+        "grid.alpha": 0.25,
+        "legend.frameon": False,
+    }
+)
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def new_axes(title: str, x_label: str, size: tuple[float, float] = (4.2, 2.9)) -> Axes:
+    axes = Figure(size, layout="constrained").add_subplot()
+    axes.set_title(title, loc="left")
+    axes.set_xlabel(x_label)
+    return axes
+
+
+def finish(axes: Axes) -> str:
+    figure = axes.get_figure(root=True)
+    assert figure
+    figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+    return data_uri(buffer.getvalue(), "image/svg+xml")
+
+
+def against_pairs(
+    title: str, lines: Mapping[str, Mapping[int, Sequence[float]]], flat: Collection[str], order: Sequence[str]
+) -> str:
+    """Each line has the scores of its repeats at each number of pairs. Lines in `flat` use no pairs."""
+    axes = new_axes(title, "training pairs", (5.6, 3.7))
+    counts = sorted({count for name, line in lines.items() if name not in flat for count in line}) or [0]
+    drawn = []
+    for name, line in lines.items():
+        colour = f"C{order.index(name) % 10}"
+        xs = [counts[0], counts[-1]] if name in flat else sorted(line)
+        repeats = [line[0 if name in flat else x] for x in xs]
+        axes.fill_between(xs, list(map(min, repeats)), list(map(max, repeats)), color=colour, alpha=0.15, linewidth=0)
+        drawn += axes.plot(xs, list(map(fmean, repeats)), "--" if name in flat else "o-", color=colour, markersize=4)
+        for x, scores in zip(xs, repeats, strict=True):
+            axes.scatter([x] * len(scores), scores, s=6, color=colour, alpha=0.6)
+    axes.set_xscale("symlog", linthresh=min((count for count in counts if count), default=1), linscale=0.4)
+    axes.set_xticks(counts, [str(count) for count in counts])
+    axes.set_xticks([], minor=True)
+    axes.legend(drawn, [f"{name} (no pairs)" if name in flat else name for name in lines], fontsize=8)
+    return finish(axes)
+
+
+def response(title: str, name: str, lines: Mapping[str, Sequence[tuple[float, float, bool]]]) -> str:
+    """Points are a λ, a score, and whether the trial ran to its end. A line joins the finished trials' means."""
+    axes = new_axes(title, f"λ {name}")
+    drawn = []
+    for number, points in enumerate(lines.values()):
+        colour = f"C{number % 10}"
+        weights, scores, whole = zip(*points, strict=True)
+        axes.scatter(weights, scores, s=22, edgecolors=colour, facecolors=[colour if w else "none" for w in whole])
+        xs = sorted({weight for weight, _, finished in points if finished})
+        means = [fmean(score for weight, score, finished in points if finished and weight == x) for x in xs]
+        drawn += axes.plot(xs, means, color=colour, linewidth=1)
+    weights = tuple(weight for points in lines.values() for weight, _, _ in points)
+    axes.set_xscale("log" if min(weights) > 0 and max(weights) > 20 * min(weights) else "linear")
+    axes.legend(drawn, list(lines), fontsize=8)
+    return finish(axes)
+
+
+def curves(title: str, lines: Mapping[str, Curve], order: Sequence[str], logarithmic: bool = False) -> str:
+    """Values against steps. A line's place in `order` fixes its colour."""
+    axes = new_axes(title, "step")
+    drawn = [
+        axes.plot(
+            *zip(*points, strict=True), color=f"C{order.index(name) % 10}", marker="" if len(points) > 20 else "."
+        )[0]
+        for name, points in lines.items()
+    ]
+    axes.legend(drawn, list(lines), fontsize=8, ncols=1 + len(lines) // 6)
+    axes.set_yscale("log" if logarithmic else "linear")
+    return finish(axes)

@@ -1,0 +1,25 @@
+"""What the report calls each metric, in the order of its columns."""
+
+TITLES = {
+    "miou": "mIoU",
+    "pixel_accuracy": "Pixel accuracy",
+    "class_accuracy": "Class accuracy",
+    "judge_miou": "Judge's mIoU",
+    "judge_pixel_accuracy": "Judge's pixel accuracy",
+    "lpips": "LPIPS",
+    "fid": "FID",
+    "kid": "KID",
+    "l1": "L1",
+    "psnr": "PSNR",
+    "ssim": "SSIM",
+    "rel": "rel",
+    "log10": "log10",
+    "rms": "rms",
+    "delta1": "δ < 1.25",
+    "delta2": "δ < 1.25²",
+    "delta3": "δ < 1.25³",
+}
+
+
+def route_title(route: str) -> str:
+    return route.replace("_to_", " → ")

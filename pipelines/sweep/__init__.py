@@ -1,0 +1,1 @@
+"""The `sweep` stage: many trials over λs, pair counts and seeds."""

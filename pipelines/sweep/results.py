@@ -1,0 +1,119 @@
+"""What a sweep leaves in `results/sweep`: a table of its trials, the winners' models and scores, the best settings."""
+
+import csv
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from ...components.data.store import Store
+from ...components.evaluation.backbones import Backbones
+from ...components.evaluation.evaluate import evaluate
+from ...components.evaluation.judge import Judge
+from ...components.inference.translator import Translator
+from ...components.modalities import Scores
+from ...components.models.table import MODELS
+from ...components.settings import merge
+from ...components.stored import write_json
+from ..code import code_hash
+from ..params import Sweep
+from ..tracking import flatten
+from ..work import MODEL
+from ..workspace import Workspace
+from .search import Group, Search, Trial
+
+SUMMARY, TRIALS, BEST = "summary.json", "trials.csv", "best.yaml"
+_COLUMNS = ("run", "model", "pairs", "seed", "pair_seed", "state", "winner")
+
+
+def model_folder(group: Group, trial: Trial) -> str:
+    config = trial.work.config
+    return f"models/{group.name}-seed{config.seed}-draw{config.pair_seed}"
+
+
+def score_winner(trial: Trial, folder: Path, workspace: Workspace, backbones: Backbones) -> dict[str, Scores]:
+    """Bring a winner's model to `folder`, and score it on the test split unless that was done before."""
+    work = trial.work
+    work.storage.download(f"{work.key}/{MODEL}", folder)
+    key = f"{work.key}/test-{code_hash(evaluate.__module__)}.json"
+    if not work.storage.exists(key):
+        translator, judge = (
+            Translator.load(folder, work.compute.device),
+            Judge.load(workspace.judge, work.inputs.data_hash),
+        )
+        found = evaluate(translator, workspace.shards, judge, backbones)
+        work.storage.write(key, json.dumps({route: result.scores for route, result in found.items()}).encode())
+    scores: dict[str, Scores] = json.loads(work.storage.read(key))
+    return scores
+
+
+def row(group: Group, trial: Trial, test: Mapping[str, Scores] | None) -> dict[str, Any]:
+    config = trial.work.config
+    record = trial.work.record() if trial.state == "finished" else {}
+    return {
+        "run": group.run,
+        "model": config.model,
+        "pairs": group.pairs,
+        "seed": config.seed,
+        "pair_seed": config.pair_seed,
+        "state": trial.state,
+        "winner": test is not None,
+        "lambda": trial.lambdas,
+        "steps": trial.step,
+        "val_metric": group.metric,
+        "val_score": trial.score,
+        "val_pairs": record.get("val_pairs"),
+        "seconds": record.get("seconds"),
+        "test": test or {},
+        "model_folder": model_folder(group, trial) if test is not None else None,
+        "fingerprint": trial.work.fingerprint,
+        "error": trial.error,
+    }
+
+
+def describe_runs(sweep: Sweep, shards: Path) -> dict[str, Any]:
+    train = Store(shards, "train")
+    return {
+        run: {
+            "uses_pairs": MODELS[config.model].pair_use != "none",
+            "total_pairs": len(train.having(*config.modalities)),
+        }
+        for run, config in sweep.runs.items()
+    }
+
+
+def as_text(cell: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def write_tables(folder: Path, rows: list[dict[str, Any]], data_hash: str | None, runs: Mapping[str, Any]) -> None:
+    flat = [{key: value for key, value in flatten(row, "/") if not key.endswith("_backbone")} for row in rows]
+    columns = list(dict.fromkeys([*_COLUMNS, *(key for row in flat for key in row)]))
+    columns.sort(key=lambda key: 0 if key in _COLUMNS else 1 if key.startswith("lambda/") else 3 if "/" in key else 2)
+    with (folder / TRIALS).open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, columns)
+        writer.writeheader()
+        writer.writerows({key: as_text(value) for key, value in row.items()} for row in flat)
+    write_json(folder / SUMMARY, {"data_hash": data_hash, "runs": runs, "trials": rows})
+
+
+def write_best(folder: Path, sweep: Sweep, search: Search) -> None:
+    """Each winner as a run that gives its model again."""
+    runs = {}
+    for group in (group for group in search.groups if group.winners):
+        trial = max(group.winners, key=lambda trial: group.merit([trial]) or 0)
+        config = trial.work.config
+        changes = {"lambdas": trial.lambdas, "seed": config.seed, "pair_seed": config.pair_seed}
+        changes |= {} if isinstance(config.pairs, tuple) else {"pairs": config.pairs}
+        changes |= {"encoding": config.encoding} if config.encoding else {}
+        runs[group.name] = json.loads(json.dumps(merge(sweep.written[group.run], changes)))
+    yaml = YAML(typ="safe")
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    with (folder / BEST).open("w", encoding="utf-8") as file:
+        file.write(
+            "# The best settings on val, for each run and number of pairs. Paste any under `runs` in params.yaml.\n"
+        )
+        yaml.dump({"runs": runs}, file)

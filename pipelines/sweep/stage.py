@@ -1,0 +1,82 @@
+"""The `sweep` stage: run the trials that storage lacks, then score the winners on the test split."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from ...components.errors import UserError, listing
+from ...components.evaluation.backbones import Backbones
+from ...components.evaluation.judge import Judge
+from ...components.hardware import pick_device
+from ..cluster.embedded import embedded_ray
+from ..cluster.placement import Node, Placement, place_trials, this_machine
+from ..console import say
+from ..params import Sweep
+from ..planning import Site
+from ..tracking import Tracker
+from ..work import MODEL
+from ..workspace import Workspace, replacing
+from . import results
+from .logbook import log_ending, parent_run
+from .search import Search
+
+
+def fit_sweep(search: Search, site: Site, nodes: Sequence[Node]) -> tuple[Placement, int]:
+    """Refuse a sweep that the nodes cannot hold."""
+    left = search.size - sum(trial.ended for trial in search.trials)
+    try:
+        return place_trials(site.compute, [group.config.batch_size for group in search.groups], max(left, 1), nodes)
+    except UserError as error:
+        raise UserError(f"the sweep does not fit: {error}") from None
+
+
+def search_on_ray(
+    sweep: Sweep, search: Search, fit: tuple[Placement, int], tracker: Tracker | None, one_machine: bool
+) -> None:
+    """Ray must be running."""
+    from .tuning import run_trials
+
+    say(f"sweep: {search.size} trials, of which {sum(t.ended for t in search.trials)} are done; {fit[1]} at a time")
+    logging = (tracker, parent_run(tracker, sweep, search)) if tracker else None
+    with logging[1].running() if logging else nullcontext():
+        run_trials(search, *fit, logging, one_machine)
+
+
+def run_sweep(workspace: Workspace) -> None:
+    if (sweep := workspace.params.sweep) is None:
+        with replacing(workspace.sweep) as folder:
+            results.write_tables(folder, [], None, {})
+        say("params.yaml has no `sweep` section, so there is nothing to sweep")
+        return
+    site = Site.of(workspace)
+    Judge.load(workspace.judge, site.inputs.data_hash)  # Better missed now than after the trials.
+    search, tracker = Search(sweep, site), Tracker.of(workspace)
+    if not search.done:
+        nodes = this_machine(site.compute)
+        fit = fit_sweep(search, site, nodes)
+        with embedded_ray(nodes[0].cpus):
+            search_on_ray(sweep, search, fit, tracker, one_machine=True)
+    parent = parent_run(tracker, sweep, search)
+    with parent.running():
+        if search.faults:
+            raise UserError(f"these trials could not run; the same command tries them again:{listing(search.faults)}")
+        if not any(group.winners for group in search.groups):
+            raise UserError(f"every trial failed:{listing([f'{t.work.name}: {t.error}' for t in search.trials])}")
+
+    rows, backbones = [], Backbones(pick_device(site.compute.device))
+    with replacing(workspace.sweep) as folder:
+        for group in search.groups:
+            for trial in {id(trial): trial for trials in group.candidates for trial in trials}.values():
+                tracked, test = tracker.run(trial.work.name, trial.work.fingerprint, parent), None
+                log_ending(tracked, trial)
+                if trial in group.winners:
+                    model = folder / results.model_folder(group, trial)
+                    test = results.score_winner(trial, model, workspace, backbones)
+                    tracked.log_test(test, trial.work.record()["best_step"], model, MODEL, {"winner": "true"})
+                    say(f"Scored the winner {trial.work.name}")
+                rows.append(results.row(group, trial, test))
+        results.write_tables(folder, rows, site.inputs.data_hash, results.describe_runs(sweep, workspace.shards))
+        results.write_best(folder, sweep, search)
+        for name in (results.TRIALS, results.BEST):
+            parent.file(folder / name)
+    parent.set_status("FINISHED")
+    say(f"The trials are in results/sweep/{results.TRIALS}, and the best settings in results/sweep/{results.BEST}")

@@ -1,0 +1,140 @@
+"""Run a search's trials on Ray Tune."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from ray import tune
+from ray.tune.search import Searcher
+
+from ...components.errors import UserError
+from ...components.evaluation.scoring import lower_is_better
+from ...components.training.loop import Diverged
+from ..cluster.placement import Placement
+from ..cluster.ray_train import fit, scratch_run
+from ..console import say
+from ..tracking import TrackedRun, Tracker
+from ..work import Event, Work
+from .halving import Halving
+from .logbook import log_ending
+from .search import Search, Trial
+
+_ATTEMPTS = 3
+
+
+class _Parcel:
+    """Tune takes apart the dicts, lists and tuples in a trial's config and results, and leaves other objects whole."""
+
+    def __init__(self, *contents: Any) -> None:
+        self.contents = contents
+
+
+class _Driver(Searcher):
+    """Hands Tune the search's trials, and hands back how each one did."""
+
+    def __init__(self, search: Search, logging: tuple[Tracker, TrackedRun] | None, *setup: Any) -> None:
+        super().__init__()
+        self._search, self._logging, self._setup = search, logging, setup
+        self._running: dict[str, tuple[Trial, TrackedRun | None]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its searcher so as to resume, which storage already sees to.
+
+    def set_search_properties(self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any) -> bool:
+        return True
+
+    def suggest(self, trial_id: str) -> Any:
+        if (trial := self._search.take()) is None:
+            return Searcher.FINISHED if self._search.done else None
+        tracked = None
+        if self._logging:
+            tracker, parent = self._logging
+            tracked = tracker.run(trial.work.name, trial.work.fingerprint, parent)
+            tracked.start(trial.work)
+        self._running[trial_id] = trial, tracked
+        return {"trial": _Parcel(trial.work, trial.halving, *self._setup)}
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        trial, tracked = self._running[trial_id]
+        events: Sequence[Event] = result["events"].contents
+        if tracked:
+            tracked.follow(events)
+        trial.step = events[-1].step if events else trial.step
+        if trial.halving:
+            metric = trial.halving.metric
+            scores = [trial.score, *(event.metrics.get(f"val/{metric}") for event in events)]
+            best = min if lower_is_better(metric) else max
+            trial.score = best((score for score in scores if score is not None), default=None)
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        trial, tracked = self._running.pop(trial_id)
+        if error or result is None:
+            self._search.end(trial, f"its process died {_ATTEMPTS} times; was it out of memory?", lasting=False)
+        else:
+            self._search.end(trial, result.get("error", ""), lasting=result.get("lasting", True))
+        if tracked:
+            log_ending(tracked, trial)
+        ended = sum(other.ended for other in self._search.trials)
+        detail = trial.error or ("" if trial.score is None else f"val {trial.score:.3f} by step {trial.step}")
+        say(f"[{ended}/{self._search.size}] {trial.work.name}: {trial.state}  {detail}")
+
+
+def _run_trial(config: dict[str, Any]) -> None:
+    work: Work
+    halving: Halving | None
+    placement: Placement
+    work, halving, placement, one_machine = config["trial"].contents
+    is_hopeless = halving.is_hopeless if halving else None
+    unsent: list[Event] = []
+
+    def send(event: Event) -> None:
+        """A report makes the trial wait for the driver, so the loss terms travel with the next validation."""
+        unsent.append(event)
+        if event.pictures:
+            tune.report({"events": _Parcel(*unsent)})
+            unsent.clear()
+
+    ending: dict[str, Any] = {}
+    try:
+        if placement.workers > 1:
+            fit(work, placement, send, one_machine, is_hopeless)
+        else:
+            torch.set_num_threads(placement.cpus)
+            work.run(torch.device("cuda" if placement.gpu else "cpu"), send, is_hopeless)
+    except Exception as error:
+        cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        ending = {"error": cause, "lasting": isinstance(error, Diverged)}
+    tune.report({"events": _Parcel(*unsent), **ending})
+
+
+def run_trials(
+    search: Search, placement: Placement, at_once: int, logging: tuple[Tracker, TrackedRun] | None, one_machine: bool
+) -> None:
+    """Ray must be running."""
+    os.environ.update(
+        TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+        TUNE_DISABLE_SIGINT_HANDLER="1",
+        TUNE_DISABLE_STRICT_METRIC_CHECKING="1",
+        TUNE_MAX_PENDING_TRIALS_PG=str(at_once),
+        RAY_CHDIR_TO_TRIAL_DIR="0",
+    )
+    # A trial that only drives Ray Train must hold no CPU, or its own workers could wait for that CPU for ever.
+    # Tune refuses an empty request, so it asks for a sliver of the head node's name.
+    resources: dict[str, float] = {"CPU": 0, "node:__internal_head__": 0.001}
+    if placement.workers == 1:
+        resources = {"CPU": placement.cpus, "GPU": int(placement.gpu)}
+    with scratch_run(search.trials[0].work.storage) as location:
+        tune.Tuner(
+            tune.with_resources(_run_trial, tune.PlacementGroupFactory([resources])),
+            tune_config=tune.TuneConfig(
+                search_alg=_Driver(search, logging, placement, one_machine),
+                num_samples=-1,
+                max_concurrent_trials=at_once,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(**location, verbose=0, failure_config=tune.FailureConfig(_ATTEMPTS - 1)),
+        ).fit()
+    if not search.done:
+        raise UserError("the sweep was interrupted; the same command carries on without repeating finished trials")

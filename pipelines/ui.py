@@ -1,0 +1,67 @@
+"""The `ui` command: MLflow's dashboard for this workspace, on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import webbrowser
+from contextlib import suppress
+
+from ..components.errors import UserError
+from .console import say
+from .tracking import QUIET_MLFLOW, Tracker, chosen_uri
+from .workspace import Workspace
+
+_HOST, _USUAL_PORT = "127.0.0.1", 5000
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in (_USUAL_PORT, 0) if wanted is None else (wanted,):
+        with suppress(OSError), socket.create_server((_HOST, port)) as probe:
+            return int(probe.getsockname()[1])
+    raise UserError(f"port {wanted} is taken; choose another, or leave --port out")
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0
+
+
+def _show(base: str, tracker: Tracker, browser: bool) -> None:
+    url = f"{base.rstrip('/')}/#/experiments/{tracker.experiment}/runs"
+    say(f"The dashboard is at {url}")
+    if browser:
+        webbrowser.open(url)
+
+
+def run_ui(workspace: Workspace, port: int | None, browser: bool) -> None:
+    tracker = Tracker.of(workspace)
+    if (uri := chosen_uri(workspace)) and uri.startswith("http"):
+        _show(uri, tracker, browser)
+        return
+    port = _free_port(port)
+    # The URI may hold a password, so it stays off the command line.
+    settings = {"MLFLOW_BACKEND_STORE_URI": tracker.client.tracking_uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    options = ["--host", _HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
+    server = subprocess.Popen(
+        [sys.executable, "-m", "mlflow", "server", *options],
+        env=os.environ | QUIET_MLFLOW | settings,
+        cwd=workspace.state / "mlflow",
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        while server.poll() is None and not _listening(port):
+            time.sleep(0.1)
+        if server.poll() is None:
+            _show(f"http://{_HOST}:{port}", tracker, browser)
+            say("Press Ctrl-C to stop it.")
+        raise UserError(f"MLflow's server ended with status {server.wait()}")
+    except KeyboardInterrupt:
+        say("Stopped the dashboard.")
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
