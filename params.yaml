@@ -17,7 +17,7 @@ runs:                         # `fewpair models` lists the models and their λs
     modalities: [photo, labels]
     pairs: 30                 # all, a number, or a file of scene names
     steps: 2000
-    lambdas: {cycle: 5}
+    lambdas: {cycle: 2, paired: 50}
   pix2pix:
     model: pix2pix
     modalities: [photo, depth]

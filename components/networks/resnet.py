@@ -1,4 +1,4 @@
-"""CycleGAN's generator: strided convolutions down, residual blocks, and as many steps up."""
+"""CycleGAN's generator: strided convolutions down, residual blocks, and transposed convolutions up."""
 
 from typing import Literal
 
@@ -16,10 +16,12 @@ class ResNetConfig(Settings):
     levels: int = Field(2, ge=1, le=6)
     """How many times the image is halved."""
     outer_kernel: Literal[3, 5, 7] = 7
+    up_kernel: Literal[3, 4] = 3
+    """3 covers the output unevenly, and draws a chequerboard that takes a long run to train away."""
     norm: NormName = "instance"
     padding: Literal["reflect", "zeros"] = "reflect"
-    upsample: Literal["transposed", "bilinear"] = "transposed"
-    """Transposed convolutions draw a chequerboard that takes a long run to train away."""
+    skips: bool = False
+    """Add each level's input to its output, so that edges need not pass through the blocks."""
 
     @property
     def multiple(self) -> int:
@@ -38,19 +40,16 @@ class ResNetConfig(Settings):
             return [layer, norm(self.norm, layer.out_channels), nn.ReLU()]
 
         *outer, inner = (self.width * 2**level for level in range(self.levels + 1))
-        layers = activated(convolution(inputs, self.width, self.outer_kernel))
-        for width in outer:
-            layers += activated(nn.Conv2d(width, 2 * width, 3, stride=2, padding=1))
-        for _ in range(self.blocks):
-            layers.append(
-                _Residual(*activated(convolution(inner, inner)), convolution(inner, inner), norm(self.norm, inner))
-            )
+        layers: list[nn.Module] = [
+            _Residual(*activated(convolution(inner, inner)), convolution(inner, inner), norm(self.norm, inner))
+            for _ in range(self.blocks)
+        ]
         for width in reversed(outer):
-            if self.upsample == "transposed":
-                layers += activated(nn.ConvTranspose2d(2 * width, width, 3, stride=2, padding=1, output_padding=1))
-            else:
-                layers += [*activated(convolution(2 * width, width)), nn.Upsample(scale_factor=2, mode="bilinear")]
-        return initialise(nn.Sequential(*layers, convolution(self.width, outputs, self.outer_kernel)))
+            down = nn.Conv2d(width, 2 * width, 3, stride=2, padding=1)
+            up = nn.ConvTranspose2d(2 * width, width, self.up_kernel, 2, 1, output_padding=self.up_kernel % 2)
+            layers = [(_Residual if self.skips else nn.Sequential)(*activated(down), *layers, *activated(up))]
+        first = activated(convolution(inputs, self.width, self.outer_kernel))
+        return initialise(nn.Sequential(*first, *layers, convolution(self.width, outputs, self.outer_kernel)))
 
 
 class _Residual(nn.Sequential):

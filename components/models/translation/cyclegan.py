@@ -11,7 +11,6 @@ from ...errors import UserError
 from ...modalities import Encoding
 from ...networks.generators import Generator, GeneratorConfig
 from ...networks.resnet import ResNetConfig
-from ...settings import merge
 from ..base import Batch, PairUse, Phase, Route, Task, Terms
 from ..config import Lambdas
 from ..losses import fool, tell_apart
@@ -19,19 +18,8 @@ from ..pool import Pool
 from .base import PAPER_DATA, SMALL_TRAINING, Translation, TranslationConfig
 
 PAPER = {**PAPER_DATA, "generator": {"type": "resnet"}}
-SMALL = merge(
-    SMALL_TRAINING,
-    {
-        "generator": {
-            "type": "resnet",
-            "width": 16,
-            "blocks": 4,
-            "outer_kernel": 3,
-            "padding": "zeros",
-            "upsample": "bilinear",
-        }
-    },
-)
+_SMALL_RESNET = {"width": 16, "levels": 3, "blocks": 2, "outer_kernel": 3, "up_kernel": 4, "padding": "zeros"}
+SMALL = {**SMALL_TRAINING, "generator": {"type": "resnet", "skips": True, **_SMALL_RESNET}}
 
 
 class CycleLambdas(Lambdas):

@@ -56,11 +56,11 @@ class Hybrid(CycleGan[HybridConfig]):
         "paper": {**PAPER, "unpaired": "both", "no_decay": _CONDITIONAL, "lr_scale": dict.fromkeys(_CONDITIONAL, 0.5)},
         "small": {
             **SMALL,
-            "steps": 3000,
+            "steps": 4000,
             "schedule": "interleaved",
             "paired_share": 0.5,
             "lr_scale": dict.fromkeys(_CONDITIONAL, 0.5),
-            "lambdas": {"paired": 50},
+            "lambdas": {"paired": 50, "cycle": 2},
             "vgg": "vgg16",
         },
     }
