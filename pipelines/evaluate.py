@@ -55,4 +55,4 @@ def run_evaluate(workspace: Workspace, name: str) -> None:
         say(f"{name}: the test split has nothing to translate, so there are no scores")
 
     tracked = Tracker.of(workspace).run(name, record["fingerprint"])
-    tracked.log_test(metrics, record["best_step"], workspace.evaluations / name, "test", {})
+    tracked.log_test(metrics, workspace.evaluations / name, "test", {})

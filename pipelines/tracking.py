@@ -186,7 +186,7 @@ class TrackedRun:
             for event in new:
                 for route, png in event.pictures.items():
                     picture = PIL.Image.open(io.BytesIO(png))
-                    self._client.log_image(self.id, picture, key=route, step=event.step, synchronous=True)
+                    self._client.log_image(self.id, picture, key=f"samples_{route}", step=event.step, synchronous=True)
         self.log([(event.step, event.metrics) for event in new], tags={_STEP: new[-1].step})
 
     def catch_up(self, work: Work, with_model: bool = True) -> None:
@@ -205,11 +205,11 @@ class TrackedRun:
         self.set_status("FINISHED")
         self.log(tags={_COMPLETE: "true"})
 
-    def log_test(self, scores: Mapping[str, Any], step: int, files: Path, name: str, tags: Mapping[str, str]) -> None:
+    def log_test(self, scores: Mapping[str, Any], files: Path, name: str, tags: Mapping[str, str]) -> None:
         """Log test scores, and a folder that goes with them, unless these very scores are there already."""
         if self.tags.get(_SCORES) != digest(scores):
             self.folder(files, name)
-            self.log([(step, {"test": scores})], tags={**tags, _SCORES: digest(scores)})
+            self.log([(0, {"test": scores})], tags={**tags, _SCORES: digest(scores)})
             self.set_status("FINISHED")
 
 

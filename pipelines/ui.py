@@ -30,7 +30,7 @@ def _listening(port: int) -> bool:
 
 
 def _show(base: str, tracker: Tracker, browser: bool) -> None:
-    url = f"{base.rstrip('/')}/#/experiments/{tracker.experiment}/runs"
+    url = f"{base.rstrip('/')}/#/experiments/{tracker.experiment}/runs?workflowType=machine_learning"
     say(f"The dashboard is at {url}")
     if browser:
         webbrowser.open(url)
@@ -43,22 +43,28 @@ def run_ui(workspace: Workspace, port: int | None, browser: bool) -> None:
         return
     port = _free_port(port)
     # The URI may hold a password, so it stays off the command line.
-    settings = {"MLFLOW_BACKEND_STORE_URI": tracker.client.tracking_uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    options = ["--host", _HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
-    server = subprocess.Popen(
-        [sys.executable, "-m", "mlflow", "server", *options],
-        env=os.environ | QUIET_MLFLOW | settings,
-        cwd=workspace.state / "mlflow",
-        stdout=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+    settings = {
+        "MLFLOW_BACKEND_STORE_URI": tracker.client.tracking_uri,
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    }
+    log = workspace.state / "mlflow" / "server.log"
+    with log.open("w") as file:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"],
+            env=os.environ | QUIET_MLFLOW | settings,
+            cwd=log.parent,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
     try:
         while server.poll() is None and not _listening(port):
             time.sleep(0.1)
         if server.poll() is None:
             _show(f"http://{_HOST}:{port}", tracker, browser)
             say("Press Ctrl-C to stop it.")
-        raise UserError(f"MLflow's server ended with status {server.wait()}")
+        raise UserError(f"MLflow's server ended with status {server.wait()}; its log is {log}")
     except KeyboardInterrupt:
         say("Stopped the dashboard.")
     finally:

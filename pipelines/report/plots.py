@@ -7,7 +7,9 @@ from statistics import fmean
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 Curve = Sequence[tuple[float, float]]
 
@@ -34,6 +36,13 @@ def new_axes(title: str, x_label: str, size: tuple[float, float] = (4.2, 2.9)) -
     axes.set_title(title, loc="left")
     axes.set_xlabel(x_label)
     return axes
+
+
+def _plain_numbers(axis: Axis) -> None:
+    """A logarithmic axis would write its ticks as formulas, which are turned off."""
+    axis.set_major_locator(LogLocator(subs=(1, 3)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def finish(axes: Axes) -> str:
@@ -77,20 +86,24 @@ def response(title: str, name: str, lines: Mapping[str, Sequence[tuple[float, fl
         means = [fmean(score for weight, score, finished in points if finished and weight == x) for x in xs]
         drawn += axes.plot(xs, means, color=colour, linewidth=1)
     weights = tuple(weight for points in lines.values() for weight, _, _ in points)
-    axes.set_xscale("log" if min(weights) > 0 and max(weights) > 20 * min(weights) else "linear")
+    if min(weights) > 0 and max(weights) > 20 * min(weights):
+        axes.set_xscale("log")
+        _plain_numbers(axes.xaxis)
     axes.legend(drawn, list(lines), fontsize=8)
     return finish(axes)
 
 
 def curves(title: str, lines: Mapping[str, Curve], order: Sequence[str], logarithmic: bool = False) -> str:
     """Values against steps. A line's place in `order` fixes its colour."""
-    axes = new_axes(title, "step")
+    axes = new_axes(title, "step", (5.6, 2.9))
     drawn = [
         axes.plot(
             *zip(*points, strict=True), color=f"C{order.index(name) % 10}", marker="" if len(points) > 20 else "."
         )[0]
         for name, points in lines.items()
     ]
-    axes.legend(drawn, list(lines), fontsize=8, ncols=1 + len(lines) // 6)
-    axes.set_yscale("log" if logarithmic else "linear")
+    axes.legend(drawn, list(lines), fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+    if logarithmic:
+        axes.set_yscale("log")
+        _plain_numbers(axes.yaxis)
     return finish(axes)

@@ -62,6 +62,7 @@ def _route(route: str, winners: Sequence[Mapping[str, Any]], summary: Mapping[st
     runs = summary["runs"]
     flat = [run for run in lines if not runs[run]["uses_pairs"]]
     return {
+        "name": route,
         "title": title,
         "plot": plots.against_pairs(f"{title}, on {scenes} test scenes", lines, flat, list(runs)),
         "findings": [

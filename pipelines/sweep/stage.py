@@ -71,7 +71,7 @@ def run_sweep(workspace: Workspace) -> None:
                 if trial in group.winners:
                     model = folder / results.model_folder(group, trial)
                     test = results.score_winner(trial, model, workspace, backbones)
-                    tracked.log_test(test, trial.work.record()["best_step"], model, MODEL, {"winner": "true"})
+                    tracked.log_test(test, model, MODEL, {"winner": "true"})
                     say(f"Scored the winner {trial.work.name}")
                 rows.append(results.row(group, trial, test))
         results.write_tables(folder, rows, site.inputs.data_hash, results.describe_runs(sweep, workspace.shards))

@@ -117,6 +117,7 @@ def run_trials(
         TUNE_DISABLE_SIGINT_HANDLER="1",
         TUNE_DISABLE_STRICT_METRIC_CHECKING="1",
         TUNE_MAX_PENDING_TRIALS_PG=str(at_once),
+        RAY_AIR_NEW_OUTPUT="0",
         RAY_CHDIR_TO_TRIAL_DIR="0",
     )
     # A trial that only drives Ray Train must hold no CPU, or its own workers could wait for that CPU for ever.

@@ -64,10 +64,8 @@ def test_the_dashboard_shows_a_run_after_the_workspace_has_moved(pipeline, moved
         page.get_by_placeholder("Search metric charts").fill("val/photo_to_labels/miou")
         expect(page.locator(".js-plotly-plot .js-line").first).to_be_attached()
         page.screenshot(path=tmp_path / "curve.png")
-        page.get_by_placeholder("Search metric charts").fill("labels_to_photo")
+        page.get_by_placeholder("Search metric charts").fill("samples_labels_to_photo")
         picture = page.locator("img[src*='labels_to_photo']").first
-        page.wait_for_timeout(1000)
-        page.mouse.wheel(0, 2000)
         expect(picture).to_have_js_property("complete", True)
         assert picture.evaluate("image => image.naturalWidth") > 0
         page.screenshot(path=tmp_path / "pictures.png")
