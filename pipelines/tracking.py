@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import unquote, urlsplit
 
 import PIL.Image
 
@@ -26,7 +27,11 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 EXPERIMENT = "fewpair"
-QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+QUIET_MLFLOW = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 """Without this the dashboard opens on its pages for language models."""
 _STEP, _COMPLETE, _SCORES = "fewpair.step", "fewpair.complete", "fewpair.scores"
@@ -36,6 +41,16 @@ _PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOU
 def chosen_uri(workspace: Workspace) -> str | None:
     """The tracking URI that the user set, if any."""
     return workspace.params.compute.tracking or os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def _without_login(uri: str) -> str:
+    """Hand a server's login to MLflow apart from its URI, which MLflow writes into messages and artifact addresses."""
+    parts = urlsplit(uri)
+    if not parts.scheme.startswith("http") or parts.username is None:
+        return uri
+    login = {"MLFLOW_TRACKING_USERNAME": parts.username, "MLFLOW_TRACKING_PASSWORD": parts.password or ""}
+    os.environ.update({name: unquote(value) for name, value in login.items()})
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
 
 def git_tags(folder: Path) -> dict[str, str]:
@@ -87,7 +102,7 @@ class Tracker:
 
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         with _explained(), local_database(folder) as local_uri:
-            client = MlflowClient(uri or local_uri)
+            client = MlflowClient(_without_login(uri) if uri else local_uri)
             if (found := client.get_experiment_by_name(EXPERIMENT)) is None:
                 artifacts = None if uri and uri.startswith(("http", "databricks")) else str(folder / "artifacts")
                 return cls(client, client.create_experiment(EXPERIMENT, artifacts, _EXPERIMENT_TAGS), tags)

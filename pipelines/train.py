@@ -13,7 +13,7 @@ from .work import HISTORY, MODEL, RECORD, Event, Work
 from .workspace import Workspace, replacing
 
 
-def train_on_ray(work: Work, placement: Placement, tracked: TrackedRun | None, one_machine: bool) -> None:
+def train_on_ray(work: Work, placement: Placement, tracked: TrackedRun | None) -> None:
     """Ray must be running."""
     from .cluster.ray_train import fit
 
@@ -23,7 +23,7 @@ def train_on_ray(work: Work, placement: Placement, tracked: TrackedRun | None, o
             tracked.follow([event])
 
     with tracked.running(work) if tracked else nullcontext(), TrainingBar(work.name) as bar:
-        fit(work, placement, on_event, one_machine)
+        fit(work, placement, on_event)
 
 
 def run_train(workspace: Workspace, name: str) -> None:
@@ -37,7 +37,7 @@ def run_train(workspace: Workspace, name: str) -> None:
         say(check(work).summary)
         tracked = Tracker.of(workspace).run(name, work.fingerprint)
         with embedded_ray(nodes[0].cpus):
-            train_on_ray(work, placement, tracked, one_machine=True)
+            train_on_ray(work, placement, tracked)
         if not work.finished:
             raise UserError(f"{name} was interrupted; the same command goes on from its last checkpoint")
 

@@ -39,7 +39,7 @@ def _show(base: str, tracker: Tracker, browser: bool) -> None:
 def run_ui(workspace: Workspace, port: int | None, browser: bool) -> None:
     tracker = Tracker.of(workspace)
     if (uri := chosen_uri(workspace)) and uri.startswith("http"):
-        _show(uri, tracker, browser)
+        _show(tracker.client.tracking_uri, tracker, browser)
         return
     port = _free_port(port)
     # The URI may hold a password, so it stays off the command line.

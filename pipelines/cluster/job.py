@@ -90,13 +90,13 @@ def run_job(spec: dict[str, Any]) -> None:
     at_once = min((slots(placement, nodes) // placement.workers for _, placement in placed), default=1)
     with ThreadPoolExecutor(at_once) as pool:
         tracked = {work.name: tracker.run(work.name, work.fingerprint) if tracker else None for work, _ in placed}
-        outcomes = [(work, pool.submit(train_on_ray, work, where, tracked[work.name], False)) for work, where in placed]
+        outcomes = [(work, pool.submit(train_on_ray, work, where, tracked[work.name])) for work, where in placed]
     problems = [f"{work.name}: {cause}" for work, outcome in outcomes if (cause := outcome.exception())]
     for work, _ in placed:
         if work.finished and (run := tracked[work.name]):
             run.catch_up(work)
     if spec["sweep"] and not search.done:
-        search_on_ray(sweep, search, fit, tracker, one_machine=False)
+        search_on_ray(sweep, search, fit, tracker)
         problems += search.faults
     if problems:
         raise UserError(f"some work failed:{listing(problems)}")

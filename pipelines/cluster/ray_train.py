@@ -1,6 +1,6 @@
 """Run a piece of work on Ray Train's workers, and pass their reports to the driver."""
 
-import os
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -38,7 +38,8 @@ class _NoRendezvous(Backend):
 
 @dataclass
 class _OneMachine(TorchConfig):
-    """Leaves the process group to the workers, who meet through a file: a TCP store listens on all addresses."""
+    """For a cluster on loopback. It leaves the process group to the workers, who meet through a file: PyTorch's TCP
+    store would listen on all addresses, and ask the DNS about its clients."""
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -60,7 +61,6 @@ def fit(
     work: Work,
     placement: Placement,
     on_event: Callable[[Event], None],
-    one_machine: bool,
     is_hopeless: Callable[[Event], bool] | None = None,
 ) -> None:
     """Workers that die are replaced, and go on from the last checkpoint."""
@@ -72,7 +72,7 @@ def fit(
     try:
         while True:
             with scratch_run(work.storage) as location:
-                outcome = _in_background(_trainer(arguments, placement, one_machine, location).fit)
+                outcome = _in_background(_trainer(arguments, placement, location).fit)
                 while not (outcome.done() and events.empty()):
                     with suppress(Empty):
                         on_event(event := events.get(timeout=0.2))
@@ -105,13 +105,11 @@ def _in_background(function: Callable[[], object]) -> Future[object]:
     return future
 
 
-def _trainer(
-    arguments: dict[str, Any], placement: Placement, one_machine: bool, location: dict[str, Any]
-) -> TorchTrainer:
+def _trainer(arguments: dict[str, Any], placement: Placement, location: dict[str, Any]) -> TorchTrainer:
     return TorchTrainer(
         _train_on_worker,
         train_loop_config=arguments,
-        torch_config=_OneMachine() if one_machine else TorchConfig(),
+        torch_config=_OneMachine() if ray.util.get_node_ip_address() == "127.0.0.1" else TorchConfig(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers, use_gpu=placement.gpu, resources_per_worker={"CPU": placement.cpus}
         ),
@@ -124,10 +122,11 @@ def _train_on_worker(arguments: dict[str, Any]) -> None:
     rank, workers = ray.train.get_context().get_world_rank(), placement.workers
     torch.set_num_threads(placement.cpus)
     if workers > 1 and not dist.is_initialized():
-        name = ray.train.collective.broadcast_from_rank_zero(uuid.uuid4().hex)
-        store = dist.FileStore(str(Path(os.environ["HOME"], name)), workers)
+        path = Path(tempfile.gettempdir(), f"fewpair-{uuid.uuid4().hex}")
+        store = dist.FileStore(ray.train.collective.broadcast_from_rank_zero(str(path)), workers)
         dist.init_process_group("nccl" if placement.gpu else "gloo", store=store, rank=rank, world_size=workers)
     device = ray.train.torch.get_device() if placement.gpu else torch.device("cpu")
     arguments["work"].run(device, arguments["events"].put, arguments["is_hopeless"], rank, workers)
     if workers > 1:
         dist.barrier()
+        dist.destroy_process_group()

@@ -29,16 +29,14 @@ def fit_sweep(search: Search, site: Site, nodes: Sequence[Node]) -> tuple[Placem
         raise UserError(f"the sweep does not fit: {error}") from None
 
 
-def search_on_ray(
-    sweep: Sweep, search: Search, fit: tuple[Placement, int], tracker: Tracker | None, one_machine: bool
-) -> None:
+def search_on_ray(sweep: Sweep, search: Search, fit: tuple[Placement, int], tracker: Tracker | None) -> None:
     """Ray must be running."""
     from .tuning import run_trials
 
     say(f"sweep: {search.size} trials, of which {sum(t.ended for t in search.trials)} are done; {fit[1]} at a time")
     logging = (tracker, parent_run(tracker, sweep, search)) if tracker else None
     with logging[1].running() if logging else nullcontext():
-        run_trials(search, *fit, logging, one_machine)
+        run_trials(search, *fit, logging)
 
 
 def run_sweep(workspace: Workspace) -> None:
@@ -54,7 +52,7 @@ def run_sweep(workspace: Workspace) -> None:
         nodes = this_machine(site.compute)
         fit = fit_sweep(search, site, nodes)
         with embedded_ray(nodes[0].cpus):
-            search_on_ray(sweep, search, fit, tracker, one_machine=True)
+            search_on_ray(sweep, search, fit, tracker)
     parent = parent_run(tracker, sweep, search)
     with parent.running():
         if search.faults:

@@ -33,9 +33,9 @@ class _Parcel:
 class _Driver(Searcher):
     """Hands Tune the search's trials, and hands back how each one did."""
 
-    def __init__(self, search: Search, logging: tuple[Tracker, TrackedRun] | None, *setup: Any) -> None:
+    def __init__(self, search: Search, logging: tuple[Tracker, TrackedRun] | None, placement: Placement) -> None:
         super().__init__()
-        self._search, self._logging, self._setup = search, logging, setup
+        self._search, self._logging, self._placement = search, logging, placement
         self._running: dict[str, tuple[Trial, TrackedRun | None]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -53,7 +53,7 @@ class _Driver(Searcher):
             tracked = tracker.run(trial.work.name, trial.work.fingerprint, parent)
             tracked.start(trial.work)
         self._running[trial_id] = trial, tracked
-        return {"trial": _Parcel(trial.work, trial.halving, *self._setup)}
+        return {"trial": _Parcel(trial.work, trial.halving, self._placement)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         trial, tracked = self._running[trial_id]
@@ -84,7 +84,7 @@ def _run_trial(config: dict[str, Any]) -> None:
     work: Work
     halving: Halving | None
     placement: Placement
-    work, halving, placement, one_machine = config["trial"].contents
+    work, halving, placement = config["trial"].contents
     is_hopeless = halving.is_hopeless if halving else None
     unsent: list[Event] = []
 
@@ -98,7 +98,7 @@ def _run_trial(config: dict[str, Any]) -> None:
     ending: dict[str, Any] = {}
     try:
         if placement.workers > 1:
-            fit(work, placement, send, one_machine, is_hopeless)
+            fit(work, placement, send, is_hopeless)
         else:
             torch.set_num_threads(placement.cpus)
             work.run(torch.device("cuda" if placement.gpu else "cpu"), send, is_hopeless)
@@ -108,9 +108,7 @@ def _run_trial(config: dict[str, Any]) -> None:
     tune.report({"events": _Parcel(*unsent), **ending})
 
 
-def run_trials(
-    search: Search, placement: Placement, at_once: int, logging: tuple[Tracker, TrackedRun] | None, one_machine: bool
-) -> None:
+def run_trials(search: Search, placement: Placement, at_once: int, logging: tuple[Tracker, TrackedRun] | None) -> None:
     """Ray must be running."""
     os.environ.update(
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
@@ -129,7 +127,7 @@ def run_trials(
         tune.Tuner(
             tune.with_resources(_run_trial, tune.PlacementGroupFactory([resources])),
             tune_config=tune.TuneConfig(
-                search_alg=_Driver(search, logging, placement, one_machine),
+                search_alg=_Driver(search, logging, placement),
                 num_samples=-1,
                 max_concurrent_trials=at_once,
                 reuse_actors=True,

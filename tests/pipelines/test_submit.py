@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,9 +22,11 @@ from tests.pipelines.support import (
     finish,
     free_port,
     kill_tree,
+    listening,
     make_workspace,
     run,
     server,
+    sockets,
     stages_run,
     start,
     tracked_runs,
@@ -57,12 +58,10 @@ def cluster(tmp_path_factory):
         }
 
         @contextmanager
-        def node(name, *options, port=None):
+        def node(name, *command):
             """Each has one CPU and an empty cache of its own."""
-            command = ["ray", "start", "--block", "--num-cpus=1", "--num-gpus=0", "--object-store-memory=100000000"]
-            command += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0", *options]
             own = environment | {"XDG_CACHE_HOME": str(logs / name), "HF_HOME": str(logs / name)}
-            with server(command, logs / f"{name}.log", own, port) as process:
+            with server(command, logs / f"{name}.log", own) as process:
                 wait_for(lambda: "Ray runtime started" in (logs / f"{name}.log").read_text(), process)
                 yield process
 
@@ -82,17 +81,11 @@ def cluster(tmp_path_factory):
         stack.enter_context(
             server(command, logs / "mlflow.log", QUIET_MLFLOW | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}, mlflow)
         )
-        stack.enter_context(
-            node(
-                "head",
-                "--head",
-                f"--port={gcs}",
-                f"--dashboard-port={dashboard}",
-                f"--temp-dir={home}",
-                "--ray-client-server-port=0",
-                port=dashboard,
-            )
-        )
+        head = f"""ray start --head --block --num-cpus=1 --num-gpus=0 --object-store-memory=100000000 --temp-dir={home}
+            --port={gcs} --dashboard-port={dashboard} --ray-client-server-port={free_port()}
+            --dashboard-agent-listen-port=0 --min-worker-port=0 --max-worker-port=0"""
+        process = stack.enter_context(node("head", *head.split()))
+        wait_for(lambda: listening(dashboard), process)
         storage = f"s3://bucket/fewpair?endpoint_override=127.0.0.1:{s3}&scheme=http&region=us-east-1"
         Storage(f"{storage}&allow_bucket_creation=true").system.create_dir("bucket")
         yield SimpleNamespace(
@@ -100,7 +93,8 @@ def cluster(tmp_path_factory):
             token={"RAY_AUTH_TOKEN": environment["RAY_AUTH_TOKEN"]},
             storage=storage,
             tracking=f"http://user:{SECRET}@127.0.0.1:{mlflow}",
-            join=lambda name: node(name, f"--address=127.0.0.1:{gcs}"),
+            join=lambda name: node(name, "python", "-u", Path(__file__).with_name("ray_node.py"), f"127.0.0.1:{gcs}"),
+            head=process,
             logs=logs,
         )
 
@@ -112,12 +106,13 @@ def workspace(tmp_path, streets, main, **sections):
 
 def test_a_run_on_two_nodes_outlives_the_client_and_one_node(cluster, streets, tmp_path):
     compute = {"workers": 2, "storage": cluster.storage, "tracking": cluster.tracking, "checkpoint_seconds": 1}
-    root = workspace(tmp_path, streets, {"steps": 600, "pairs": 5}, compute=compute)
+    root = workspace(tmp_path, streets, {"steps": 300, "pairs": 5}, compute=compute)
     storage = Storage(cluster.storage)
     with cluster.join("second") as second:
         client = start(root, *cluster.submit, **cluster.token)
         wait_for(lambda: any(name.endswith("/complete") for name in storage.files("checkpoints")), client)
         assert sum("RayTrainWorker" in " ".join(member.cmdline()) for member in family(second)) == 1
+        assert sockets(cluster.head) | sockets(second) == {"127.0.0.1"}
         kill_tree(client)
     assert "RUNNING" in run(root, *cluster.submit, "--status", **cluster.token)
     with cluster.join("replacement"):
@@ -125,7 +120,7 @@ def test_a_run_on_two_nodes_outlives_the_client_and_one_node(cluster, streets, t
 
     assert "Attaching to fewpair-" in output
     assert "A worker failed" in output
-    assert "main 600/600" in output
+    assert "main 300/300" in output
     assert fewpair.Translator.load(root / "results/main/model").translate(streets / "test/photo/test00.png").shape == (
         32,
         32,
@@ -134,7 +129,7 @@ def test_a_run_on_two_nodes_outlives_the_client_and_one_node(cluster, streets, t
     assert list((cluster.logs / "replacement").glob("fewpair/shards/*/train-00000.tar"))
     client, (tracked,) = tracked_runs(root)
     assert sorted(point.step for point in client.get_metric_history(tracked.info.run_id, "loss/paired")) == list(
-        range(6, 601, 6)
+        range(3, 301, 3)
     )
     assert "test/photo_to_depth/rel" in tracked.data.metrics
     texts = [output, str(tracked), *((root / name).read_text() for name in ("dvc.lock", "results/report.html"))]
@@ -155,7 +150,6 @@ def test_a_sweep_and_its_weights_go_through_a_shared_folder(cluster, streets, tm
     assert output.index("[2/2] main") < output.index("Running stage 'sweep'")
     assert stages_run(output) == {"prepare", "judge", "sweep"}
     assert len(tracked_runs(root)[1]) == 3
-    shutil.rmtree(tmp_path / "shared")
 
 
 def test_a_job_can_be_stopped_and_a_failed_one_gives_its_cause(cluster, streets, tmp_path):
