@@ -20,13 +20,13 @@ runs:                         # `fewpair models` lists the models and their λs
     lambdas: {cycle: 2, paired: 50}
   pix2pix:
     model: pix2pix
-    modalities: [photo, depth]
+    modalities: [photo, labels]   # a one-way model goes from the first to the second
     pairs: 30
     steps: 1000
 
 sweep:                        # how many pairs are enough?
   run: pix2pix                # or several, side by side
-  pairs: [10, 30, all]
+  pairs: [5, 30, all]
   lambdas: {paired: [10, 100]}    # a list, or a range such as {low: 1, high: 100, log: true}
   seeds: [0, 1]
   settings: {steps: 500}      # laid over the run's own

@@ -34,8 +34,8 @@ def _raw_files(workspace: Workspace) -> list[Any]:
     data, listed = workspace.params.data, []
     for source in data.folders if data.path != DEMO else ():
         root = workspace.home / Path(source.path).expanduser()
-        for _, folder, _ in modality_folders(root):
-            for path in pictures_in(folder):
+        for folder in modality_folders(root):
+            for path in pictures_in(folder.path):
                 stat = path.stat() if path.exists() else path.lstat()
                 listed.append((str(path.relative_to(root)), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     return listed

@@ -8,7 +8,8 @@ from .cluster.placement import Placement, place, this_machine
 from .console import say
 from .planning import Site, check
 from .progress import TrainingBar
-from .tracking import TrackedRun, Tracker
+from .tracked_run import TrackedRun
+from .tracking import Tracker
 from .work import HISTORY, MODEL, RECORD, Event, Work
 from .workspace import Workspace, replacing
 

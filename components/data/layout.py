@@ -1,10 +1,12 @@
 """Folders to scenes: `<path>/<split>/<modality>/<name>.<ext>`, where one name in two modalities is one scene."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import UserError, listing
 from ..modalities.files import is_picture
@@ -49,17 +51,33 @@ def pictures_in(folder: Path) -> Iterator[Path]:
         yield from filter(is_picture, (Path(parent, name) for name in sorted(files)))
 
 
-def modality_folders(root: Path) -> Iterator[tuple[str, Path, bool]]:
-    """The split of each folder that could hold a modality, the folder, and whether its files may be matched."""
+class Folder(NamedTuple):
+    """A folder that could hold a modality's files."""
+
+    split: str
+    modality: str
+    path: Path
+    matched: bool = True
+    """Whether its files pair up with others of the same name."""
+
+
+def _splits_in(folder: Path) -> list[tuple[str, Path]]:
+    return [(_SPLIT_NAMES[name], path) for path in _subfolders(folder) if (name := path.name.lower()) in _SPLIT_NAMES]
+
+
+def modality_folders(root: Path) -> Iterator[Folder]:
     if not root.is_dir():
         raise UserError(f"the data folder {root} does not exist")
-    splits = [(_SPLIT_NAMES[name], path) for path in _subfolders(root) if (name := path.name.lower()) in _SPLIT_NAMES]
-    for split, parent in [*splits, ("train", root)]:
-        for folder in _subfolders(parent):
-            if folder.name.lower() == UNPAIRED:
-                yield from ((split, inner, False) for inner in _subfolders(folder))
-            elif (parent, folder.name.lower() in _SPLIT_NAMES) != (root, True):
-                yield split, folder, True
+    for split, parent in [*_splits_in(root), ("train", root)]:
+        for path in _subfolders(parent):
+            if path.name.lower() == UNPAIRED:
+                yield from (Folder(split, inner.name, inner, matched=False) for inner in _subfolders(path))
+            elif parent != root:
+                yield Folder(split, path.name, path)
+            elif side := re.fullmatch("(train|val|test)([AB])", path.name):  # CycleGAN's, where names mean nothing.
+                yield Folder(side[1], side[2], path, matched=False)
+            elif path.name.lower() not in _SPLIT_NAMES:
+                yield from (Folder(own, path.name, inner) for own, inner in _splits_in(path) or [(split, path)])
 
 
 def find_scenes(root: Path, modalities: Collection[str], prefix: str = "", match: bool = True) -> list[Scene]:
@@ -67,8 +85,8 @@ def find_scenes(root: Path, modalities: Collection[str], prefix: str = "", match
     wanted = {match_key(name): name for name in modalities}
     scenes: dict[tuple[str, str], Scene] = {}
     clashes = []
-    for split, folder, matched in modality_folders(root):
-        if (modality := wanted.get(match_key(folder.name))) is None:
+    for split, called, folder, matched in modality_folders(root):
+        if (modality := wanted.get(match_key(called))) is None:
             continue
         for path in pictures_in(folder):
             name = path.relative_to(folder).with_suffix("").as_posix()

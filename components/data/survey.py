@@ -21,8 +21,8 @@ def guess_modalities(root: Path) -> dict[str, dict[str, Any]]:
     """The `data.modalities` section for a folder, with images first."""
     names: dict[str, str] = {}
     files: dict[str, list[Path]] = defaultdict(list)
-    for _, folder, _ in modality_folders(root):
-        files[names.setdefault(match_key(folder.name), folder.name)] += pictures_in(folder)
+    for folder in modality_folders(root):
+        files[names.setdefault(match_key(folder.modality), folder.modality)] += pictures_in(folder.path)
     guesses = {name: _guess(name, paths) for name, paths in files.items() if paths}
     if len(guesses) < 2:
         raise UserError(

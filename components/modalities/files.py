@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-import imagecodecs
 import numpy as np
-import tifffile
 from PIL import Image, ImageOps
 
 from ..errors import UserError
@@ -51,7 +49,8 @@ def read_picture(path: Path) -> Picture:
         with Image.open(path) as image:
             _check_size(image.height, image.width)
             if image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0].args):
-                # Pillow would keep only the top 8 bits.
+                import imagecodecs  # Pillow would keep only the top 8 bits.
+
                 pixels = imagecodecs.png_decode(path.read_bytes())
                 return from_array(pixels)._replace(alpha=pixels.shape[-1] in (2, 4))
             return from_pillow(image)
@@ -82,6 +81,8 @@ def from_array(array: np.ndarray) -> Picture:
 
 
 def _read_tiff(path: Path) -> Picture:
+    import tifffile
+
     with tifffile.TiffFile(path) as file:
         series, page = file.series[0], file.pages.first
         _check_size(page.imagelength, page.imagewidth)
@@ -107,6 +108,8 @@ def lossless_suffixes(dtype: str, channels: int) -> tuple[str, ...]:
 def write_picture(path: Path, picture: Picture) -> None:
     pixels = picture.pixels[..., 0] if picture.pixels.shape[2] == 1 else picture.pixels
     if path.suffix.lower() in TIFF:
+        import tifffile
+
         photometric = "rgb" if pixels.shape[2:] == (3,) else "minisblack"
         tifffile.imwrite(path, pixels, photometric=photometric, planarconfig="contig" if pixels.ndim == 3 else None)
         return

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...components.evaluation.scoring import lower_is_better
 from ...components.stored import read_json
+from ..sweep.results import SUMMARY
 from . import plots
 from .titles import TITLES, route_title
 
@@ -96,7 +97,7 @@ def _responses(trials: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def sweep_section(folder: Path, data_hash: str) -> dict[str, Any] | None:
     """None if there is no sweep of this data."""
-    if not (path := folder / "summary.json").is_file() or (summary := read_json(path))["data_hash"] != data_hash:
+    if not (path := folder / SUMMARY).is_file() or (summary := read_json(path))["data_hash"] != data_hash:
         return None
     trials = summary["trials"]
     winners = [trial for trial in trials if trial["winner"]]

@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from ...components.errors import UserError
 from ..params import Sweep
-from ..tracking import TrackedRun, Tracker
+from ..tracked_run import TrackedRun
+from ..tracking import Tracker
 from .search import Search, Trial
 
 

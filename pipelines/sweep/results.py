@@ -19,7 +19,7 @@ from ...components.settings import merge
 from ...components.stored import write_json
 from ..code import code_hash
 from ..params import Sweep
-from ..tracking import flatten
+from ..tracked_run import flatten
 from ..work import MODEL
 from ..workspace import Workspace
 from .search import Group, Search, Trial

@@ -14,7 +14,8 @@ from ...components.training.loop import Diverged
 from ..cluster.placement import Placement
 from ..cluster.ray_train import fit, scratch_run
 from ..console import say
-from ..tracking import TrackedRun, Tracker
+from ..tracked_run import TrackedRun
+from ..tracking import Tracker
 from ..work import Event, Work
 from .halving import Halving
 from .logbook import log_ending

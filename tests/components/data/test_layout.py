@@ -35,6 +35,20 @@ def test_names_match_as_a_person_would_match_them(tmp_path):
     }
 
 
+def test_splits_may_lie_inside_the_modalities(tmp_path):
+    touch(tmp_path, "A/train/1.png", "B/train/1.png", "A/test/1.png")
+    assert groups(find_scenes(tmp_path, ["A", "B"])) == {("train", "1"): "A+B", ("test", "1"): "A"}
+
+
+def test_equal_names_in_cyclegans_folders_are_no_pairs(tmp_path):
+    touch(tmp_path, "trainA/1.png", "trainB/1.png", "testA/1.png")
+    assert [(scene.split, scene.group) for scene in find_scenes(tmp_path, ["A", "B"])] == [
+        ("test", "A"),
+        ("train", "A"),
+        ("train", "B"),
+    ]
+
+
 def test_sources_are_never_matched_with_each_other(tmp_path):
     touch(tmp_path, "day/photo/1.png", "day/labels/1.png", "dusk/photo/1.png", "dusk/labels/1.png")
     modalities = {"photo": {"kind": "image"}, "labels": {"kind": "labels"}}

@@ -1,0 +1,164 @@
+"""One run in MLflow. Logging picks up where it left off, so no point is doubled."""
+
+import io
+import re
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import PIL.Image
+
+from ..components.errors import UserError
+from ..components.models.table import resolve
+from ..components.stored import digest
+from .console import warn
+from .work import MODEL, Event, Work
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_MAIN_SETTINGS = ("model", "preset", "modalities", "pairs", "steps", "seed", "lambdas")
+_STEP, _COMPLETE, _SCORES = "fewpair.step", "fewpair.complete", "fewpair.scores"
+
+
+def flatten(values: Mapping[str, Any], separator: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, separator, f"{prefix}{key}{separator}")
+        else:
+            yield f"{prefix}{key}", value
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # MLflow passes on the errors of HTTP, SQL and each artifact store.
+        raise UserError(f"MLflow cannot be used; check `compute.tracking`. {str(error)[:400]}") from None
+
+
+class TrackedRun:
+    def __init__(self, client: "MlflowClient", run_id: str, tags: dict[str, str]) -> None:
+        self._client, self.id, self.tags = client, run_id, tags
+        self._reachable = True
+
+    def log(
+        self,
+        metrics: Sequence[tuple[int, Mapping[str, Any]]] = (),
+        params: Mapping[str, Any] | None = None,
+        tags: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Metrics come by step. Nested keys are joined, and what is not a number among the metrics becomes a tag."""
+        from mlflow.entities import Metric, Param, RunTag
+
+        now = int(time.time() * 1000)
+        points = [(_legal(key), value, step) for step, values in metrics for key, value in flatten(values, "/")]
+        texts = {key: value for key, value, _ in points if isinstance(value, str)}
+        texts |= {key: str(value) for key, value in (tags or {}).items()}
+        with explained():
+            self._client.log_batch(
+                self.id,
+                [Metric(key, value, now, step) for key, value, step in points if key not in texts],
+                [Param(key, str(value)[:6000]) for key, value in flatten(params or {}, ".")],
+                [RunTag(key, value) for key, value in texts.items()],
+            )
+        self.tags |= texts
+
+    def file(self, path: Path) -> None:
+        with explained():
+            self._client.log_artifact(self.id, str(path))
+
+    def folder(self, path: Path, name: str) -> None:
+        with explained():
+            self._client.log_artifacts(self.id, str(path), name)
+
+    def set_status(self, status: str) -> None:
+        with explained():
+            if status == "RUNNING":
+                self._client.update_run(self.id, status)
+            else:
+                self._client.set_terminated(self.id, status)
+
+    def start(self, work: Work) -> None:
+        """Log the settings. The dashboard writes every param above every picture, so params are the main settings and
+        those that depart from the preset. All of them are in `settings.json`."""
+        config = work.config
+        preset = resolve({"model": config.model, "preset": config.preset, "modalities": config.modalities})
+        usual, settings = dict(flatten(preset.model_dump(mode="json"), ".")), config.model_dump(mode="json")
+        params = {
+            key: value
+            for key, value in flatten(settings, ".")
+            if value is not None and (key.partition(".")[0] in _MAIN_SETTINGS or value != usual.get(key))
+        }
+        if isinstance(config.pairs, tuple):
+            params["pairs"] = len(config.pairs)
+        self.log(params=params | {"data_hash": work.inputs.data_hash})
+        with explained():
+            self._client.log_dict(self.id, settings, "settings.json")
+        self.set_status("RUNNING")
+
+    @contextmanager
+    def running(self, work: Work | None = None) -> Iterator[None]:
+        """Mark the run as failed or killed if the block raises."""
+        if work:
+            self.start(work)
+        else:
+            self.set_status("RUNNING")
+        try:
+            yield
+        except BaseException as error:
+            with suppress(UserError):
+                self.set_status("FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+
+    def follow(self, events: Iterable[Event]) -> None:
+        """Log events as they happen. If MLflow goes away training goes on, and `catch_up` logs the rest."""
+        try:
+            if self._reachable:
+                self._log_new(events)
+        except UserError as error:
+            self._reachable = False
+            warn(f"Training goes on, and will be logged at its end. {error}")
+
+    def _log_new(self, events: Iterable[Event]) -> None:
+        if not (new := [event for event in events if event.step > int(self.tags.get(_STEP, 0))]):
+            return
+        with explained():
+            for event in new:
+                for route, png in event.pictures.items():
+                    picture = PIL.Image.open(io.BytesIO(png))
+                    self._client.log_image(self.id, picture, key=f"samples_{route}", step=event.step, synchronous=True)
+        self.log([(event.step, event.metrics) for event in new], tags={_STEP: new[-1].step})
+
+    def catch_up(self, work: Work, with_model: bool = True) -> None:
+        """Log whatever is still missing of finished work."""
+        if _COMPLETE in self.tags:
+            return
+        self.start(work)
+        self._log_new(work.events())
+        record = work.record()
+        if with_model:
+            with tempfile.TemporaryDirectory() as folder:
+                work.storage.download(f"{work.key}/{MODEL}", Path(folder))
+                self.folder(Path(folder), MODEL)
+        facts = {key: record[key] for key in ("pairs", "unpaired", "val_pairs", "best_step", "seconds")}
+        self.log([(0, {"train": facts})], {key: record["settings"][key] for key in ("steps", "lambdas")})
+        self.set_status("FINISHED")
+        self.log(tags={_COMPLETE: "true"})
+
+    def log_test(self, scores: Mapping[str, Any], files: Path, name: str, tags: Mapping[str, str]) -> None:
+        """Log test scores, and a folder that goes with them, unless these very scores are there already."""
+        if self.tags.get(_SCORES) != digest(scores):
+            self.folder(files, name)
+            self.log([(0, {"test": scores})], tags={**tags, _SCORES: digest(scores)})
+            self.set_status("FINISHED")
+
+
+def _legal(key: str) -> str:
+    """MLflow takes a key for a path, and class names may hold anything."""
+    return re.sub(r"[^\w/ -]|(?<=/)/|/$", "_", key)[:250]
