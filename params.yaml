@@ -16,17 +16,17 @@ runs:                         # `fewpair models` lists the models and their λs
     preset: small             # or paper
     modalities: [photo, labels]
     pairs: 30                 # all, a number, or a file of scene names
-    steps: 2000
+    steps: 1200
     lambdas: {cycle: 2, paired: 50}
   pix2pix:
     model: pix2pix
     modalities: [photo, labels]   # a one-way model goes from the first to the second
     pairs: 30
-    steps: 1000
+    steps: 1200
 
 sweep:                        # how many pairs are enough?
   run: pix2pix                # or several, side by side
   pairs: [5, 30, all]
   lambdas: {paired: [10, 100]}    # a list, or a range such as {low: 1, high: 100, log: true}
   seeds: [0, 1]
-  settings: {steps: 500}      # laid over the run's own
+  settings: {steps: 400, validations: 4}    # laid over the run's own

@@ -75,7 +75,7 @@ def fit(
                 outcome = _in_background(_trainer(arguments, placement, location).fit)
                 while not (outcome.done() and events.empty()):
                     with suppress(Empty):
-                        on_event(event := events.get(timeout=0.2))
+                        on_event(event := Event(*events.get(timeout=0.5)))
                         failures, furthest = (0, event.step) if event.step > furthest else (failures, furthest)
             if (error := outcome.exception()) is None:
                 return
@@ -126,7 +126,10 @@ def _train_on_worker(arguments: dict[str, Any]) -> None:
         store = dist.FileStore(ray.train.collective.broadcast_from_rank_zero(str(path)), workers)
         dist.init_process_group("nccl" if placement.gpu else "gloo", store=store, rank=rank, world_size=workers)
     device = ray.train.torch.get_device() if placement.gpu else torch.device("cpu")
-    arguments["work"].run(device, arguments["events"].put, arguments["is_hopeless"], rank, workers)
+    # Events travel as plain tuples, which spares the queue's process from importing PyTorch.
+    arguments["work"].run(
+        device, lambda event: arguments["events"].put(tuple(event)), arguments["is_hopeless"], rank, workers
+    )
     if workers > 1:
         dist.barrier()
         dist.destroy_process_group()
