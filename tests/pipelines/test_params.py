@@ -2,8 +2,12 @@ from pathlib import Path
 
 import pytest
 
+from fewpair.components.data.augment import AugmentConfig
+from fewpair.components.data.config import DataConfig
 from fewpair.components.errors import UserError
-from fewpair.pipelines.params import Params
+from fewpair.components.models.table import MODELS
+from fewpair.pipelines.params import Compute, Params
+from fewpair.pipelines.sweep.config import SweepConfig
 
 CLEAN = """\
 data:
@@ -62,3 +66,11 @@ def test_a_mistake_gets_one_line_that_names_it(tmp_path, old, new, message):
     with pytest.raises(UserError, match=message) as raised:
         load(tmp_path, CLEAN.replace(old, new))
     assert "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "schema", [DataConfig, Compute, SweepConfig, AugmentConfig, *(m.schema for m in MODELS.values())]
+)
+def test_the_manual_names_every_setting(schema):
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    assert [key for key in schema.model_fields if f"`{key}`" not in manual] == []
