@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,7 +27,9 @@ class Store:
         return [i for i, entry in enumerate(self.entries) if all(name in entry.members for name in modalities)]
 
     def stack(self, scenes: Sequence[int], modality: str) -> Tensor:
-        return torch.stack([self._values(scene, modality) for scene in scenes])
+        # In NumPy, since the loader's thread calls this: PyTorch would start a second team of OpenMP threads there,
+        # and with more threads than cores OpenMP stops spinning, which halves the speed of training on a CPU.
+        return torch.from_numpy(np.stack([self._values(scene, modality).numpy() for scene in scenes]))
 
     def chunks(self, scenes: Sequence[int]) -> Iterator[Sequence[int]]:
         """`scenes` in batches that are small enough for inference."""

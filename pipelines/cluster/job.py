@@ -79,7 +79,8 @@ def run_job(spec: dict[str, Any]) -> None:
         raise UserError(
             f"the head node cannot reach the tracking server; give an address that it can. {error}"
         ) from None
-    works = [site.plan(name, restore(settings)) for name, settings in spec["runs"].items()]
+    planned = (site.plan(name, restore(settings)) for name, settings in spec["runs"].items())
+    works = {work.fingerprint: work for work in planned}.values()  # Two names for the same work train it once.
     placed = [(work, place(site.compute, work.config.batch_size, nodes)) for work in works if not work.finished]
     if spec["sweep"]:
         runs = {name: restore(settings) for name, settings in spec["sweep"]["runs"].items()}
