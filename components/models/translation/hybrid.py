@@ -56,7 +56,7 @@ class Hybrid(CycleGan[HybridConfig]):
         "paper": {**PAPER, "unpaired": "both", "no_decay": _CONDITIONAL, "lr_scale": dict.fromkeys(_CONDITIONAL, 0.5)},
         "small": {
             **SMALL,
-            "steps": 4000,
+            "steps": 3000,
             "schedule": "interleaved",
             "paired_share": 0.5,
             "lr_scale": dict.fromkeys(_CONDITIONAL, 0.5),

@@ -43,7 +43,7 @@ class Pix2Pix(Translation[Pix2PixConfig, Translated]):
             SMALL_TRAINING,
             {
                 "unpaired": "none",
-                "steps": 3000,
+                "steps": 2000,
                 "generator": {"type": "unet", "width": 24, "levels": 5, "norm": "instance"},
             },
         ),
