@@ -17,6 +17,7 @@ check: $(INSTALLED)  ## Lint, and check types and imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy benchmarks
 	$(BIN)/lint-imports
 
 install: $(INSTALLED)
