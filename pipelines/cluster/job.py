@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ def _inspect_nodes(spec: dict[str, Any]) -> list[dict[str, Any]]:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+    gone = ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError
     nodes = [node for node in ray.nodes() if node["Alive"]]
     inspect = ray.remote(num_cpus=0)(_inspect_node)
     answers = [
@@ -44,10 +46,15 @@ def _inspect_nodes(spec: dict[str, Any]) -> list[dict[str, Any]]:
         )
         for node in nodes
     ]
-    problems = [f"{node['NodeManagerHostname']}: {p}" for node, p in zip(nodes, ray.get(answers), strict=True) if p]
+    problems, resources = set(), []
+    for node, answer in zip(nodes, answers, strict=True):
+        with suppress(*gone):  # A node that has just died is still listed for a while.
+            if problem := ray.get(answer):
+                problems.add(f"{node['NodeManagerHostname']}: {problem}")
+            resources.append(node["Resources"])
     if problems:
-        raise UserError(f"the job cannot run on these nodes:{listing(sorted(set(problems)))}")
-    return [node["Resources"] for node in nodes]
+        raise UserError(f"the job cannot run on these nodes:{listing(sorted(problems))}")
+    return resources
 
 
 def run_job(spec: dict[str, Any]) -> None:

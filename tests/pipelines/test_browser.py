@@ -65,11 +65,15 @@ def test_the_dashboard_shows_a_run_after_the_workspace_has_moved(pipeline, moved
         expect(page.locator(".js-plotly-plot .js-line").first).to_be_attached()
         page.screenshot(path=tmp_path / "curve.png")
         page.get_by_placeholder("Search metric charts").fill("samples_labels_to_photo")
-        page.get_by_role("spinbutton").first.fill("4")
-        page.keyboard.press("Enter")
-        picture = page.locator("img[src*='labels_to_photo']").first
-        expect(picture).to_have_js_property("complete", True)
-        assert picture.evaluate("image => image.naturalWidth") > 0
+        picture = page.locator("main img[src^='blob:']").first
+
+        def step_on():
+            page.get_by_role("slider").first.press("ArrowRight")
+            page.wait_for_timeout(1000)
+            return picture.count() and picture.evaluate("image => image.naturalWidth")
+
+        assert wait_for(step_on, timeout=60) > 100
+        picture.scroll_into_view_if_needed()
         page.screenshot(path=tmp_path / "pictures.png")
 
         members = family(ui)

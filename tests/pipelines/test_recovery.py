@@ -31,7 +31,7 @@ def checkpoints(root):
 
 def test_two_workers_on_five_pairs_survive_an_interrupt_and_a_kill(streets, tmp_path):
     """They end with the weights of an undisturbed run, as one MLflow run with no doubled points."""
-    main = {**TINY, "model": "hybrid", "pairs": 5, "steps": 150, "pool": 4}
+    main = {**TINY, "model": "hybrid", "pairs": 5, "steps": 400, "pool": 4}
     calm, rough = (
         make_workspace(
             tmp_path / name, streets, {"main": main}, compute={"workers": 2, "device": "cpu", "checkpoint_seconds": 0.5}
@@ -58,7 +58,7 @@ def test_two_workers_on_five_pairs_survive_an_interrupt_and_a_kill(streets, tmp_
     assert checkpoints(rough) == []
     client, (tracked,) = tracked_runs(rough)
     steps = [point.step for point in client.get_metric_history(tracked.info.run_id, "loss/cycle")]
-    assert sorted(steps) == sorted({*range(2, 151, 2), 75})
+    assert sorted(steps) == list(range(4, 401, 4))
 
 
 def trials(root):
