@@ -34,7 +34,7 @@ stages:
         - results/${key}/model
         - results/${key}/run.json
       plots:
-        - results/${key}/history.csv: {x: step, y: loss/adversarial}
+        - results/${key}/history.csv: {x: step, y: loss/total}
 
   evaluate:
     foreach: ${runs}

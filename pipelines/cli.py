@@ -115,6 +115,19 @@ def translate(
 
 
 @app.command()
+def suggest(
+    count: Annotated[int, typer.Option(min=1, help="How many images to list.")] = 10,
+    run: Annotated[str | None, typer.Option(help="The run whose modalities to pair. Unset, the first.")] = None,
+    source: Annotated[str | None, typer.Option("--from", help="Unset, the run's first modality.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The list's file. Unset, results/suggested.txt.")] = None,
+) -> None:
+    """List the unpaired images that are most worth pairing next. It needs shards, and no training."""
+    from .suggest import run_suggest
+
+    run_suggest(Workspace(), count, run, source, out)
+
+
+@app.command()
 def submit(
     address: Annotated[str, typer.Option(metavar="URL", help="The Ray dashboard, such as http://head:8265.")],
     targets: Annotated[list[str] | None, typer.Argument(help="Runs or DVC stages. Without any, all of them.")] = None,

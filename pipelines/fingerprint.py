@@ -17,7 +17,7 @@ from .params import Sweep
 from .workspace import STATE, TEMPLATES, Workspace, replacing
 
 _SEARCH = [f"pipelines.sweep.{module}" for module in ("search", "proposals", "halving")]
-_REPORT = [f"pipelines.report.{module}" for module in ("page", "plots", "sweep", "titles")]
+_REPORT = [f"pipelines.report.{module}" for module in ("page", "plots", "routes", "sweep", "titles")]
 
 
 def of_training(config: RunConfig) -> str:

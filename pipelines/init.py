@@ -82,7 +82,8 @@ def _params_for(folder: Path, data: Path, ignore: str | None, pairs: str | None)
     parse(DataConfig, {"path": str(data), "modalities": modalities}, "data")
     scenes = find_scenes(data, modalities)
     both = list(modalities)[:2]
-    paired = sum(scene.split == "train" and all(name in scene.files for name in both) for scene in scenes)
+    training = [scene for scene in scenes if scene.split == "train"]
+    paired = sum(all(name in scene.files for name in both) for scene in training)
     for name, guess in modalities.items():
         say(f"{name}: {sum(name in scene.files for scene in scenes)} files, taken for {guess['kind']}")
     say(unmatched_hint(scenes) or f"{paired} training scenes have both {both[0]} and {both[1]}")
@@ -97,6 +98,7 @@ def _params_for(folder: Path, data: Path, ignore: str | None, pairs: str | None)
         modalities=modalities,
         both=both,
         paired=paired,
+        complete=paired and chosen != "0" and paired == sum(len(scene.files) == len(modalities) for scene in training),
         pairs=int(chosen) if chosen.isdecimal() else chosen,
     )
 

@@ -1,12 +1,10 @@
 """The `prepare` stage: the user's folders, or the demo's scenes, to shards."""
 
-from rich.progress import track
-
 from ..components.data.config import DEMO
 from ..components.data.demo.write import MODALITIES, write_demo
 from ..components.data.prepare import list_scenes, prepare
 from ..components.errors import UserError, unknown
-from .console import console, say
+from .console import progress, say
 from .workspace import Workspace, replacing
 
 _MAX_DEMO_SIDE = 512
@@ -24,14 +22,7 @@ def run_prepare(workspace: Workspace) -> None:
             write_demo(folder, config.size)
     scenes = list_scenes(config, workspace.state if config.path == DEMO else workspace.home)
     with replacing(workspace.shards) as folder:
-        manifest = prepare(
-            config,
-            scenes,
-            folder,
-            lambda results: track(
-                results, "Reading scenes", len(scenes), console=console, transient=True, disable=not console.is_terminal
-            ),
-        )
+        manifest = prepare(config, scenes, folder, lambda results: progress(results, "Reading scenes", len(scenes)))
     for note in manifest.notes:
         say(note)
     for name, split in manifest.splits.items():

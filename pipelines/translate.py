@@ -3,14 +3,12 @@
 from collections import defaultdict
 from pathlib import Path
 
-from rich.progress import track
-
 from ..components.data.layout import match_key, pictures_in
 from ..components.errors import UserError, listing
 from ..components.hardware import DeviceChoice
 from ..components.inference.translator import Translator
 from ..components.modalities.files import PHOTO_SUFFIXES, Picture, is_picture, write_picture
-from .console import console, say
+from .console import progress, say
 
 
 def run_translate(
@@ -22,9 +20,7 @@ def run_translate(
     suffixes = PHOTO_SUFFIXES if colour else modality.suffixes
     pairs = _destinations(given, out, suffixes)
     problems = []
-    for path, destination in track(
-        pairs.items(), "Translating", console=console, transient=True, disable=not console.is_terminal
-    ):
+    for path, destination in progress(pairs.items(), "Translating"):
         try:
             values = translator.translate_values(path, route)
         except UserError as error:

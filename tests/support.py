@@ -20,14 +20,18 @@ MODALITIES = {
     "labels": {"kind": "labels", "ignore": 255},
     "depth": {"kind": "depth", "scale": 0.001},
 }
-TINY = {
-    "modalities": ["photo", "labels"],
-    "steps": 4,
-    "validations": 2,
-    "precision": "float32",
-    "generator": {"width": 4, "levels": 2},
-    "critic": {"width": 4, "levels": 2},
+BRIEF = {"modalities": ["photo", "labels"], "steps": 4, "validations": 2, "precision": "float32"}
+_CRITIC = {"critic": {"width": 4, "levels": 2}}
+TINY = {**BRIEF, "generator": {"width": 4, "levels": 2}, **_CRITIC}
+_CODEC = {**BRIEF, "generator": {"width": 2}, **_CRITIC}
+SHRUNK = {
+    "tandem": {**BRIEF, "generator": {"width": 8, "levels": 2}, "critic": {"width": 4}, "backbones": False},
+    "multimodal": _CODEC,
+    "enc_dec": _CODEC,
+    "enc_decs": _CODEC,
+    "mae": {**BRIEF, "size": 8, "hidden": 8, "batch_size": 2},
 }
+"""Settings for the models that `TINY` does not fit."""
 
 
 def save(path, pixels, **options):
@@ -59,7 +63,11 @@ def shard(root, folder, modalities=MODALITIES, **settings):
 
 
 def tiny_config(model="hybrid", **settings):
-    return resolve(merge({"model": model, **TINY}, settings))
+    return resolve(merge({"model": model, **SHRUNK.get(model, TINY)}, settings))
+
+
+def only_known(model, **settings):
+    return {key: value for key, value in settings.items() if key in MODELS[model].schema.model_fields}
 
 
 def tiny_model(shards, model="hybrid", **settings):
@@ -71,7 +79,7 @@ def tiny_training(shards, model="hybrid", **settings):
 
 
 def feeds(training, count):
-    return list(training.loader.feeds(training.model.needs, 0, count))
+    return list(training.feeds(0, count))
 
 
 def weights(module):

@@ -16,6 +16,8 @@ from ..settings import Settings
 class AugmentConfig(Settings):
     zoom: tuple[float, float] = (1.0, 1.0)
     """The scene is enlarged by a factor in this range before the crop. One number fixes it."""
+    halves: bool = False
+    """Crops lie at the left or the right edge, so that a crop of half the width splits a wide scene in two."""
     flip: bool = False
     """Mirror half of the scenes left to right."""
     flip_vertical: bool = False
@@ -43,6 +45,8 @@ class Draw(NamedTuple):
     values: dict[str, Tensor]
     warp: Tensor
     jitter: Tensor
+    features: dict[str, Tensor]
+    """What the model's lenses see in the whole scenes, by modality."""
 
 
 def sample(
@@ -52,6 +56,8 @@ def sample(
     window = np.array(crop[::-1])
     zoomed = np.rint(rng.uniform(*config.zoom, (count, 1)) * size[::-1])
     corner = rng.integers(0, zoomed - window + 1)
+    if config.halves:
+        corner[:, 0] = (zoomed - window)[:, 0] * rng.integers(0, 2, count)
     signs = np.where((rng.random((count, 2)) < 0.5) & (config.flip, config.flip_vertical), -1, 1)
     angle = np.radians(rng.uniform(-config.rotate, config.rotate, count))
     turn = np.stack([np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)], 1).reshape(count, 2, 2)

@@ -1,9 +1,10 @@
 """Training batches. Order and augmentation follow from the seed and the step, whatever the number of workers."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,12 @@ _LOOK_AHEAD = 4
 
 
 class Needs(NamedTuple):
-    """Which batches a step takes."""
+    """Which batches a step takes, and the model's name for that sort of step."""
 
     paired: bool
     unpaired: bool
+    stage: str = ""
+    groups: tuple[tuple[str, ...], ...] = ()
 
 
 PAIRED, UNPAIRED = Needs(paired=True, unpaired=False), Needs(paired=False, unpaired=True)
@@ -30,6 +33,11 @@ class Feed(NamedTuple):
 
     paired: list[Draw]
     unpaired: list[Draw]
+    groups: list[Draw]
+    stage: str
+
+    def draws(self) -> list[Draw]:
+        return [*self.paired, *self.unpaired, *self.groups]
 
 
 class Stream:
@@ -65,27 +73,31 @@ class Loader:
             Stream(scenes, [name], (seed, number))
             for number, (name, scenes) in enumerate(selection.unpaired.items(), 1)
         ]
+        self._groups = {
+            group: Stream(scenes, group, (seed, number))
+            for number, (group, scenes) in enumerate(selection.groups.items(), 1 + len(self._unpaired))
+        }
 
     def feeds(self, needs: Callable[[int], Needs], start: int, stop: int) -> Iterator[Feed]:
         """The data of steps `start` to `stop`, read a few steps ahead."""
         ahead: deque[Future[Feed]] = deque()
-        paired = unpaired = 0
+        taken: Counter[Stream] = Counter()
         with ThreadPoolExecutor(1) as reader:
             for step in range(stop):
                 need = needs(step)
+                groups = [self._groups[group] for group in need.groups]
+                parts = [self._paired] * need.paired, self._unpaired * need.unpaired, groups
                 if step >= start:
-                    ahead.append(reader.submit(self._feed, need, paired, unpaired))
+                    ahead.append(reader.submit(self._feed, parts, taken.copy(), need.stage))
                     if len(ahead) > _LOOK_AHEAD:
                         yield ahead.popleft().result()
-                paired, unpaired = paired + need.paired, unpaired + need.unpaired
+                taken.update(chain(*parts))
             while ahead:
                 yield ahead.popleft().result()
 
-    def _feed(self, need: Needs, paired: int, unpaired: int) -> Feed:
-        return Feed(
-            [self._draw(self._paired, paired)] if need.paired else [],
-            [self._draw(stream, unpaired) for stream in self._unpaired] if need.unpaired else [],
-        )
+    def _feed(self, parts: Sequence[Sequence[Stream]], taken: Counter[Stream], stage: str) -> Feed:
+        paired, unpaired, groups = ([self._draw(stream, taken[stream]) for stream in part] for part in parts)
+        return Feed(paired, unpaired, groups, stage)
 
     def _draw(self, stream: Stream, number: int) -> Draw:
         first = number * self._batch_size
@@ -93,4 +105,4 @@ class Loader:
         rng = np.random.default_rng([*stream.seed, 1, number])
         warp, jitter = sample(self._augment, self._store.size, self._crop, self._batch_size, rng)
         values = {name: self._store.stack(scenes, name) for name in stream.modalities}
-        return Draw(values, warp[self._share], jitter[self._share])
+        return Draw(values, warp[self._share], jitter[self._share], {})

@@ -1,7 +1,7 @@
 """Which training scenes a run sees as pairs, and which as unpaired images."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
@@ -19,6 +19,9 @@ class Selection(NamedTuple):
     pairs: list[int]
     unpaired: dict[str, list[int]]
     """The scenes of each modality's unpaired stream."""
+    groups: Mapping[tuple[str, ...], list[int]] = {}
+    """The scenes besides the pairs, by the modalities that they bring together. It takes three for that to be more
+    than one: a scene that has two of them keeps both."""
 
     @property
     def extra(self) -> int:
@@ -55,14 +58,19 @@ def select(
 
     lent = sorted(unpaired if isinstance(unpaired, tuple) else () if unpaired == "none" else modalities)
     streams: dict[str, list[int]] = {name: [] for name in modalities}
+    groups, paired, whole = defaultdict(list), set(chosen), set(complete)
     for i, entry in enumerate(entries):
         has = [name for name in lent if name in entry.members]
+        together = tuple(name for name in modalities if name in has)
         if len(has) > 1 and unpaired != "both":
             has = [has[int(fraction("lend", entry.name) * len(has))]]
         for name in has:
             streams[name].append(i)
+        if i not in paired:
+            for group in [(name,) for name in has] if i in whole or not has else [together]:
+                groups[group].append(i)
     # A modality with no unpaired images of its own borrows the pairs' halves.
-    return Selection(chosen, {name: scenes or chosen for name, scenes in streams.items()})
+    return Selection(chosen, {name: scenes or chosen for name, scenes in streams.items()}, dict(sorted(groups.items())))
 
 
 def _named(entries: Sequence[Entry], complete: Sequence[int], names: Sequence[str]) -> list[int]:

@@ -1,6 +1,7 @@
 """Pictures of a translator at work: a row of inputs, a row of outputs, and a row of truths if there are any."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import PIL.Image
 import torch
@@ -33,3 +34,10 @@ def grid(translator: Translator, route: SavedRoute, split: Split, scenes: Sequen
                 PIL.Image.fromarray(cell).resize((width, height)), (left * (width + _GAP), top * (height + _GAP))
             )
     return sheet
+
+
+def first_scene(path: Path, columns: int, rows: int) -> list[PIL.Image.Image]:
+    """The cells of a saved grid's first column."""
+    with PIL.Image.open(path) as sheet:
+        width, height = (sheet.width + _GAP) // columns, (sheet.height + _GAP) // rows
+        return [sheet.crop((0, row * height, width - _GAP, (row + 1) * height - _GAP)) for row in range(rows)]

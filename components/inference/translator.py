@@ -10,19 +10,18 @@ import PIL.Image
 import torch
 import torch.nn.functional as F
 from pydantic import BaseModel
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from ..errors import UserError
 from ..hardware import DeviceChoice, pick_device
 from ..modalities import AnyModality
 from ..modalities.files import Picture, from_array, from_pillow, read_picture
-from ..networks.generators import Generator, GeneratorConfig
+from ..networks.generators import Generator, NetworkConfig
 from ..settings import Size, parse
 from ..stored import read_versioned, write_json
+from .weights import load_weights, save_weights
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 
 Input = str | os.PathLike[str] | PIL.Image.Image | np.ndarray
@@ -31,7 +30,7 @@ Input = str | os.PathLike[str] | PIL.Image.Image | np.ndarray
 class SavedRoute(BaseModel):
     source: str
     target: str
-    network: GeneratorConfig
+    network: NetworkConfig
 
     @property
     def name(self) -> str:
@@ -66,17 +65,14 @@ class Translator:
         kinds = description.modalities
         networks = {r.name: Generator(r.network, kinds[r.source], kinds[r.target]) for r in description.routes}
         translator = cls(description, networks)
-        try:
-            translator.networks.load_state_dict(load_file(path.with_name(WEIGHTS)))
-        except (OSError, SafetensorError, RuntimeError) as error:
-            raise UserError(f"{path.with_name(WEIGHTS)} is missing or damaged: {error}") from None
+        load_weights(translator.networks, path.with_name(WEIGHTS))
         translator.networks.to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
         return translator
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        write_json(folder / DESCRIPTION, self.description.model_dump(mode="json"))
-        save_file({key: value.contiguous() for key, value in self.networks.state_dict().items()}, folder / WEIGHTS)
+        write_json(folder / DESCRIPTION, self.description.model_dump(mode="json") | {"format": FORMAT})
+        save_weights(self.networks, folder / WEIGHTS)
 
     @property
     def device(self) -> torch.device:

@@ -71,6 +71,16 @@ class Modality(ModalityConfig):
     def suffixes(self) -> tuple[str, ...]:
         """The file types that it may be written as, the default first."""
 
+    @property
+    def ordinary(self) -> bool:
+        """Whether it is an 8-bit picture, which is there to be looked at. All else is measurements or classes."""
+        return False
+
+    @property
+    def discrete(self) -> bool:
+        """Whether it is encoded as a choice among classes."""
+        return False
+
     def encoded_as(self, encoding: Encoding) -> Self:
         """This modality under a run's choice of label encoding."""
         return self
@@ -88,17 +98,29 @@ class Modality(ModalityConfig):
     @abstractmethod
     def decode(self, encoded: Tensor) -> Tensor: ...
 
-    def activate(self, output: Tensor) -> Tensor:
-        """Bring a network's last layer into the encoded range."""
-        return full_precision(output).tanh()
+    def activate(self, output: Tensor, leak: float = 0) -> Tensor:
+        """Bring a network's last layer into the encoded range, or with a `leak`, near it."""
+        output = full_precision(output)
+        return output.tanh().add(output, alpha=leak) if leak else output.tanh()
 
     def jitter(self, encoded: Tensor, amounts: Tensor) -> Tensor:
         """Change brightness, contrast and saturation by `amounts` (batch × 3), where that has a meaning."""
         return encoded
 
-    def distance(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """The direct loss between encoded tensors: a mean over scenes, so that it splits exactly across workers."""
+    def distance(self, prediction: Tensor, target: Tensor, balanced: bool = True) -> Tensor:
+        """The direct loss between encoded tensors: a mean over scenes, so that it splits exactly across workers.
+
+        If it is `balanced`, what is rare in a scene weighs more.
+        """
         return (prediction - target).abs().mean()
+
+    def emphasis(self, encoded: Tensor) -> Tensor:
+        """A weight for each pixel, with a mean of 1, that favours what is rare in its scene."""
+        return torch.ones_like(encoded[:, :1])
+
+    def settle(self, prediction: Tensor, wanted: Tensor, given: Tensor) -> Tensor:
+        """A prediction made to look like real data, whose channels have the means `wanted`, not the usual `given`."""
+        return prediction
 
     def with_holes(self, prediction: Tensor, real: Tensor) -> Tensor:
         """`prediction` with the unknown pixels of `real`, so that a critic cannot tell the two apart by their holes."""

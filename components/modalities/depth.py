@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from ..errors import UserError
@@ -27,14 +27,28 @@ class _Measure(NamedTuple):
     far: float
 
 
-def _known(pixels: np.ndarray) -> np.ndarray:
-    return np.isfinite(pixels) & (pixels > 0)
-
-
 class DepthConfig(ModalityConfig):
     kind: Literal["depth"] = "depth"
     scale: PositiveFloat = 1.0
-    """Metres per stored unit."""
+    """Metres, or pixels of disparity, per stored unit."""
+    offset: NonNegativeFloat = 0
+    """The stored value that stands for zero."""
+    disparity: bool = False
+    """Whether larger values are nearer."""
+    inpaint: bool = False
+    """Fill the holes, which then count as known."""
+
+    def _known(self, pixels: np.ndarray) -> np.ndarray:
+        return np.isfinite(pixels) & (pixels > self.offset)
+
+    def resize(self, pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        pixels = super().resize(pixels, size)
+        if not self.inpaint or (known := self._known(pixels[..., 0])).all() or not known.any():
+            return pixels
+        from skimage.restoration import inpaint_biharmonic
+
+        filled = inpaint_biharmonic(np.where(known, pixels[..., 0], 0).astype(np.float64), ~known)
+        return to_dtype(torch.from_numpy(filled)[None], pixels.dtype.name)
 
     def pixels(self, picture: Picture) -> np.ndarray:
         pixels = picture.colours()
@@ -43,7 +57,7 @@ class DepthConfig(ModalityConfig):
         return pixels[..., :1]
 
     def measure(self, pixels: np.ndarray, picture: Picture) -> _Measure:
-        known = pixels[_known(pixels)].astype(np.float64)
+        known = pixels[self._known(pixels)].astype(np.float64) - self.offset
         return _Measure(pixels.dtype.name, known.min(initial=np.inf), known.max(initial=0))
 
     def fit(self, train: Mapping[Path, _Measure], held_out: Mapping[Path, _Measure]) -> "Depth":
@@ -55,11 +69,11 @@ class DepthConfig(ModalityConfig):
         if far == 0:
             raise UserError("no training file has a depth above zero")
         far = far if far > near else 2 * near
-        return Depth(scale=self.scale, dtype=max(dtypes), near=near * self.scale, far=far * self.scale)
+        return Depth(**self.model_dump(), dtype=max(dtypes), near=near * self.scale, far=far * self.scale)
 
 
 class Depth(DepthConfig, Modality):
-    """Values are metres, and 0 in a hole. The encoding is logarithmic from `near` to `far`."""
+    """Values are metres or disparities, and 0 in a hole. The encoding is logarithmic, from `near` (the least) to `far`."""
 
     dtype: str = "uint16"
     near: PositiveFloat
@@ -77,10 +91,11 @@ class Depth(DepthConfig, Modality):
         return lossless_suffixes(self.dtype, 1)
 
     def to_values(self, pixels: np.ndarray) -> Tensor:
-        return channels_first(np.where(_known(pixels), pixels * np.float64(self.scale), 0).astype(np.float32))
+        values = (pixels - np.float64(self.offset)) * self.scale
+        return channels_first(np.where(self._known(pixels), values, 0).astype(np.float32))
 
     def to_picture(self, values: Tensor) -> Picture:
-        return Picture(to_dtype(values / self.scale, self.dtype))
+        return Picture(to_dtype(torch.where(values > 0, values / self.scale + self.offset, 0), self.dtype))
 
     def _position(self, values: Tensor) -> Tensor:
         """0 at `near` and 1 at `far`."""
@@ -93,14 +108,14 @@ class Depth(DepthConfig, Modality):
         position = (encoded.clamp(-_REACH, _REACH) / _REACH + 1) / 2
         return self.near * (position * math.log(self.far / self.near)).exp()
 
-    def distance(self, prediction: Tensor, target: Tensor) -> Tensor:
+    def distance(self, prediction: Tensor, target: Tensor, balanced: bool = True) -> Tensor:
         return weighted_mean((prediction - target).abs(), (target > -1).to(prediction.dtype))
 
     def with_holes(self, prediction: Tensor, real: Tensor) -> Tensor:
         return torch.where(real > -1, prediction, -1)
 
     def draw(self, values: Tensor) -> Tensor:
-        ramp = constant(_RAMP, values.device)
+        ramp = constant(_RAMP[::-1] if self.disparity else _RAMP, values.device)
         position = self._position(values[:, 0]) * (len(ramp) - 1)
         below = position.long().clamp(0, len(ramp) - 2)
         colours = torch.lerp(ramp[below], ramp[below + 1], (position - below)[..., None]).permute(0, 3, 1, 2)

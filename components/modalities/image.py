@@ -102,9 +102,12 @@ class Image(ImageConfig, Modality):
         return self.channels
 
     @property
+    def ordinary(self) -> bool:
+        return self.dtype == "uint8" and self.channels in (1, 3)
+
+    @property
     def suffixes(self) -> tuple[str, ...]:
-        ordinary = self.dtype == "uint8" and self.channels in (1, 3)
-        return PHOTO_SUFFIXES if ordinary else lossless_suffixes(self.dtype, self.channels)
+        return PHOTO_SUFFIXES if self.ordinary else lossless_suffixes(self.dtype, self.channels)
 
     def to_values(self, pixels: np.ndarray) -> Tensor:
         if _scale_of(pixels.dtype) != _scale_of(np.dtype(self.dtype)):
@@ -127,7 +130,7 @@ class Image(ImageConfig, Modality):
 
     def decode(self, encoded: Tensor) -> Tensor:
         low, span = self._range(encoded.device)
-        values = (encoded + 1) * (span / 2) + low
+        values = (encoded.clamp(-1, 1) + 1) * (span / 2) + low
         return values if np.dtype(self.dtype).kind == "f" else values.round()
 
     def jitter(self, encoded: Tensor, amounts: Tensor) -> Tensor:

@@ -105,6 +105,11 @@ class LabelsConfig(ModalityConfig):
         )
 
 
+def _rarity(onehot: Tensor, numbers: Tensor) -> Tensor:
+    """For each pixel, the inverse root of its class's area in its scene."""
+    return (onehot.mean((2, 3)) + 1e-3).rsqrt().gather(1, numbers.flatten(1)).view_as(numbers)
+
+
 def _spell(code: int, coloured: bool) -> str:
     return f"#{code:06x}" if coloured else str(code)
 
@@ -140,6 +145,10 @@ class Labels(LabelsConfig, Modality):
     @property
     def width(self) -> int:
         return len(self.classes) if self.encoding == "onehot" else 3
+
+    @property
+    def discrete(self) -> bool:
+        return self.encoding == "onehot"
 
     @property
     def _dtype(self) -> str:
@@ -195,18 +204,31 @@ class Labels(LabelsConfig, Modality):
             encoded = torch.einsum("nchw,kc->nkhw", encoded, palette) - palette.square().sum(1).view(-1, 1, 1) / 2
         return encoded.argmax(1, keepdim=True)
 
-    def activate(self, output: Tensor) -> Tensor:
+    def activate(self, output: Tensor, leak: float = 0) -> Tensor:
         if self.encoding == "palette":
-            return super().activate(output)
+            return super().activate(output, leak)
         return full_precision(output).contiguous().softmax(1).contiguous(memory_format=torch.channels_last)
 
-    def distance(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """Cross-entropy, with each class of a scene weighted by the inverse root of its area. L1 between colours."""
+    def distance(self, prediction: Tensor, target: Tensor, balanced: bool = True) -> Tensor:
+        """Cross-entropy, or L1 between colours."""
         if self.encoding == "palette":
             return super().distance(prediction, target)
         labelled, numbers = target.max(1, keepdim=True)
-        weights = (target.mean((2, 3)) + 1e-3).rsqrt().gather(1, numbers.flatten(1)).view_as(labelled) * labelled
+        weights = _rarity(target, numbers) * labelled if balanced else labelled
         return weighted_mean(-(prediction.gather(1, numbers) + 1e-12).log(), weights)
+
+    def emphasis(self, encoded: Tensor) -> Tensor:
+        if self.encoding == "palette":
+            return super().emphasis(encoded)
+        labelled, numbers = encoded.max(1, keepdim=True)
+        weights = _rarity(encoded, numbers) * labelled + (1 - labelled)
+        return weights / weights.mean((2, 3), keepdim=True)
+
+    def settle(self, prediction: Tensor, wanted: Tensor, given: Tensor) -> Tensor:
+        """One class for each pixel. A class that is given too seldom wins close calls."""
+        if self.encoding == "onehot":
+            prediction = prediction * ((wanted + 1e-3) / (given + 1e-3)).view(-1, 1, 1)
+        return self.encode(self.decode(prediction)).to(prediction.dtype)
 
     def with_holes(self, prediction: Tensor, real: Tensor) -> Tensor:
         return prediction * real.sum(1, keepdim=True) if self.encoding == "onehot" else prediction

@@ -12,6 +12,7 @@ from ..data.loader import Needs
 from ..data.selection import Selection
 from ..errors import UserError
 from ..modalities import Modality
+from ..networks.lens import Features, Lens
 from .config import RunConfig
 
 Terms = dict[str, Tensor]
@@ -23,11 +24,19 @@ Config = TypeVar("Config", bound=RunConfig)
 Pass = TypeVar("Pass")
 
 
-class Batch(NamedTuple):
-    """Encoded tensors by modality. A part that the step did not ask for is empty."""
+class Scenes(dict[str, Tensor]):
+    """Encoded tensors by modality, and the features of those that the model has a lens on."""
 
-    paired: dict[str, Tensor]
-    unpaired: dict[str, Tensor]
+    features: Mapping[str, Features] = {}
+
+
+class Batch(NamedTuple):
+    """A part that the step did not ask for is empty."""
+
+    paired: Scenes
+    unpaired: Scenes
+    groups: Sequence[Scenes] = ()
+    stage: str = ""
 
 
 class Route(NamedTuple):
@@ -44,6 +53,10 @@ class Phase(Generic[Pass]):
 
     networks: tuple[str, ...]
     terms: Callable[[Pass], Terms]
+    stages: tuple[str, ...] | None = None
+    """The stages in which it runs. Unset, it runs in all."""
+    partial: bool = False
+    """Whether a step may leave some of its parameters unused."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +67,11 @@ class Task:
     size: tuple[int, int]
     crop: tuple[int, int]
     selection: Selection
+
+    def check_unpaired(self) -> None:
+        for name, scenes in self.selection.unpaired.items():
+            if not scenes:
+                raise UserError(f"this run has no '{name}' images to learn from; check `pairs` and `unpaired`")
 
     def check_crop(self, what: str, smallest: int, multiple: int = 1) -> None:
         if any(side < smallest or side % multiple for side in self.crop):
@@ -99,6 +117,10 @@ class Model(nn.Module, ABC, Generic[Config, Pass]):
     def steps_in(self, epochs: float) -> int:
         """How many steps the first `epochs` epochs take."""
 
+    def lenses(self) -> Mapping[str, Lens]:
+        """The lenses whose features come with each batch, by the modality that they look at."""
+        return {}
+
     def batches_of(self, scenes: float) -> int:
         return math.ceil(scenes / self.config.batch_size)
 
@@ -107,8 +129,8 @@ class Model(nn.Module, ABC, Generic[Config, Pass]):
         return self.config.steps or self.steps_in(self.config.epochs)
 
     def rate(self, network: str, step: int) -> float:
-        """The learning rate: flat, and then falling linearly to zero."""
+        """The learning rate: rising over the warm-up, flat, and then falling linearly to zero."""
         config, steps = self.config, self.steps
         flat = steps * (1 - config.decay) if config.steps else self.steps_in(config.epochs * (1 - config.decay))
         remaining = 1.0 if step < flat or network in config.no_decay else (steps - step) / (steps - flat)
-        return config.lr * config.lr_scale.get(network, 1.0) * remaining
+        return config.lr * config.lr_scale.get(network, 1.0) * remaining * min(1, (step + 1) / (config.warm_up + 1))

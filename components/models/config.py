@@ -2,7 +2,15 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from ..data.augment import AugmentConfig
 from ..data.selection import Pairs, Unpaired
@@ -40,10 +48,15 @@ class RunConfig(Settings):
     """Over all workers together."""
     seed: NonNegativeInt = 0
     lambdas: Lambdas = Lambdas()
+    optimiser: Literal["adam", "sgd", "muon"] = "adam"
     lr: PositiveFloat = 2e-4
     lr_scale: dict[str, PositiveFloat] = Field(default_factory=dict)
     """A factor on `lr` for the networks named."""
     betas: tuple[float, float] = (0.5, 0.999)
+    """The first is also the momentum of SGD and Muon."""
+    weight_decay: NonNegativeFloat = 0
+    warm_up: NonNegativeInt = 0
+    """The first steps, over which the rates rise from zero."""
     decay: float = Field(0.5, ge=0, le=1)
     """The last share of training, over which the rates fall linearly to zero."""
     no_decay: tuple[str, ...] = ()
@@ -53,6 +66,8 @@ class RunConfig(Settings):
     precision: Precision = "auto"
 
     validations: PositiveInt = 10
+    patience: PositiveInt | None = None
+    """Stop after this many validations in a row with no new best."""
     select: str | Literal["last"] | None = None
     """The validation metric that picks the weights to keep, such as `photo_to_labels/miou`."""
 
@@ -87,3 +102,10 @@ class RunConfig(Settings):
     def pretrained(self) -> list[str]:
         """The names of the pretrained weights that the model needs."""
         return []
+
+
+class WithBackbones(RunConfig):
+    backbones: bool = False
+    """Whether to use networks that were pretrained on photos."""
+    patches: int = Field(28, ge=1, le=128)
+    """A lens cuts a scene into about this many patches squared."""

@@ -1,9 +1,25 @@
 """Loss terms that models share."""
 
+from collections.abc import Iterable
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..networks.pretrained import Vgg
+from .base import Terms
+
+
+def mean(terms: Iterable[Tensor]) -> Tensor:
+    return torch.stack(list(terms)).mean()
+
+
+def added(parts: Iterable[Terms]) -> Terms:
+    """Terms of the same name, summed."""
+    total: Terms = {}
+    for terms in parts:
+        total |= {name: term + total[name] if name in total else term for name, term in terms.items()}
+    return total
 
 
 def fool(scores: Tensor) -> Tensor:

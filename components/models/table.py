@@ -7,14 +7,23 @@ from ..errors import UserError, unknown
 from ..settings import merge, parse
 from .base import Model
 from .config import RunConfig
+from .multimodal.baselines import EncDec, EncDecs
+from .multimodal.mae import Mae
+from .multimodal.multimodal import Multimodal
+from .tandem.model import Tandem
 from .translation.cyclegan import CycleGan
 from .translation.hybrid import Hybrid
 from .translation.pix2pix import Pix2Pix
 
 MODELS: dict[str, type[Model[Any, Any]]] = {
+    "tandem": Tandem,
     "hybrid": Hybrid,
     "pix2pix": Pix2Pix,
     "cyclegan": CycleGan,
+    "multimodal": Multimodal,
+    "enc_dec": EncDec,
+    "enc_decs": EncDecs,
+    "mae": Mae,
 }
 
 

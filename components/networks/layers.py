@@ -41,6 +41,25 @@ class BatchNorm(nn.BatchNorm2d):
         return _normalise_rows(x, 1, self.weight, self.bias) if x.is_cpu else super().forward(x)
 
 
+class RunningNorm(nn.Module):
+    """Batch norm that goes by its running statistics after training."""
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.ones(channels)), nn.Parameter(torch.zeros(channels))
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("variance", torch.ones(channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim == 4 and x.is_cpu and self.training:  # As rows, for the reasons above.
+            pixels = x.permute(0, 2, 3, 1)
+            return self.forward(pixels.flatten(0, 2)).view(pixels.shape).permute(0, 3, 1, 2)
+        return F.batch_norm(x, self.mean, self.variance, self.weight, self.bias, self.training)
+
+
 def norm(name: NormName, channels: int) -> nn.Module:
     return InstanceNorm() if name == "instance" else BatchNorm(channels) if name == "batch" else nn.Identity()
 

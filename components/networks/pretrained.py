@@ -24,6 +24,13 @@ class Frozen(nn.Module):
         self.to(memory_format=torch.channels_last)
 
 
+def changing(network: nn.Module) -> dict[str, Tensor]:
+    """The parameters and buffers outside any frozen part."""
+    frozen = tuple(f"{name}." for name, part in network.named_modules() if isinstance(part, Frozen))
+    tensors = [*network.named_parameters(), *network.named_buffers()]
+    return {name: tensor for name, tensor in tensors if not name.startswith(frozen)}
+
+
 def imagenet_normalise(rgb: Tensor) -> Tensor:
     mean, deviation = (constant(v, rgb.device).view(3, 1, 1) for v in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
     return ((rgb + 1) / 2 - mean) / deviation

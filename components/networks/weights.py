@@ -7,6 +7,7 @@ from ..errors import UserError
 
 DINOV2 = "timm/vit_small_patch14_dinov2.lvd142m"
 INCEPTION = "timm/inception_v3.tv_in1k"
+RESNET18 = "timm/resnet18.a1_in1k"
 VGG16 = "timm/vgg16.tv_in1k"
 VGG19 = "timm/vgg19.tv_in1k"
 FILE = "model.safetensors"

@@ -4,9 +4,11 @@ import copy
 from typing import Any
 
 import torch
+from torch import nn
 
 from ..inference.translator import Description, SavedRoute, Translator
 from ..models.base import Model
+from ..networks.pretrained import changing
 
 
 class Average:
@@ -20,8 +22,8 @@ class Average:
         modalities: dict[str, Any] = dict(model.task.modalities)
         description = Description(model=model.config.model, size=model.task.size, modalities=modalities, routes=routes)
         self._translator = Translator(description, copy.deepcopy(live))
-        self._live = [parameter.detach() for network in live.values() for parameter in network.parameters()]
-        self._mean = [parameter.detach() for parameter in self._translator.networks.parameters()]
+        self._live = [tensor.detach() for tensor in changing(nn.ModuleDict(live)).values()]
+        self._mean = [tensor.detach() for tensor in changing(self._translator.networks).values()]
 
     def update(self, step: int) -> None:
         """Early on the average is short, so that it does not remember the random start."""

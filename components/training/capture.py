@@ -2,12 +2,12 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..data.loader import Feed
 from ..models.base import Terms
@@ -19,8 +19,16 @@ _WARM_UP = 3
 def to_device(feed: Feed, device: torch.device) -> Feed:
     if device.type == "cpu":
         return feed
-    moved: Feed = tree_map(lambda tensor: tensor.pin_memory().to(device, non_blocking=True), feed)
+    moved: Feed = tree_map_only(Tensor, lambda tensor: tensor.pin_memory().to(device, non_blocking=True), feed)
     return moved
+
+
+def kind_of(feed: Feed) -> Hashable:
+    return feed.stage, len(feed.paired), len(feed.unpaired), *(tuple(draw.values) for draw in feed.groups)
+
+
+def _tensors(feed: Feed) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(feed) if isinstance(leaf, Tensor)]
 
 
 class _Graph(NamedTuple):
@@ -35,18 +43,18 @@ class CapturedStep:
     def __init__(self, step: Callable[[Feed], Terms]) -> None:
         self._step = step
         self._stream = torch.cuda.Stream()
-        self._calls: Counter[tuple[int, int]] = Counter()
-        self._graphs: dict[tuple[int, int], _Graph] = {}
+        self._calls: Counter[Hashable] = Counter()
+        self._graphs: dict[Hashable, _Graph] = {}
         self._failed = False
 
     def __call__(self, feed: Feed) -> Terms:
-        kind = len(feed.paired), len(feed.unpaired)
+        kind = kind_of(feed)
         self._calls[kind] += 1
         if self._calls[kind] == _WARM_UP + 1 and not self._failed:
             self._capture(kind, feed)
         if (captured := self._graphs.get(kind)) is None:
             return self._eager(feed)
-        torch._foreach_copy_(captured.inputs, tree_leaves(feed))
+        torch._foreach_copy_(captured.inputs, _tensors(feed))
         captured.graph.replay()
         return captured.terms
 
@@ -58,7 +66,7 @@ class CapturedStep:
         torch.cuda.current_stream().wait_stream(self._stream)
         return terms
 
-    def _capture(self, kind: tuple[int, int], feed: Feed) -> None:
+    def _capture(self, kind: Hashable, feed: Feed) -> None:
         graph = torch.cuda.CUDAGraph()
         try:
             with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
@@ -67,4 +75,4 @@ class CapturedStep:
             self._failed = True
             warnings.warn(f"Training goes on without CUDA graphs, and more slowly: {error}", stacklevel=1)
         else:
-            self._graphs[kind] = _Graph(graph, tree_leaves(feed), terms)
+            self._graphs[kind] = _Graph(graph, _tensors(feed), terms)

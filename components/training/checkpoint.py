@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from ..errors import UserError
-from ..networks.pretrained import Frozen
+from ..networks.pretrained import changing
 from ..stored import read_versioned, write_json
 from .step import Step
 
@@ -22,10 +22,10 @@ class State:
     """The tensors of a run. Weights and optimisers are the same on all ranks; pools and random state are each's own."""
 
     def __init__(self, model: nn.Module, step: Step, copies: Mapping[str, nn.Module], device: torch.device) -> None:
-        frozen = tuple(f"{name}." for name, module in model.named_modules() if isinstance(module, Frozen))
-        self._weights = {f"model/{k}": v for k, v in model.named_parameters() if not k.startswith(frozen)}
-        self._weights |= {f"{name}/{k}": v for name, copy in copies.items() for k, v in copy.named_parameters()}
-        self._buffers = {f"model/{k}": v for k, v in model.named_buffers() if not k.startswith(frozen)}
+        own = {f"model/{key}": tensor for key, tensor in changing(model).items()}
+        self._weights = {key: tensor for key, tensor in own.items() if isinstance(tensor, nn.Parameter)}
+        self._buffers = {key: tensor for key, tensor in own.items() if key not in self._weights}
+        self._weights |= {f"{name}/{k}": v for name, copy in copies.items() for k, v in changing(copy).items()}
         self._step, self._device = step, device
 
     def save(self, folder: Path, progress: Mapping[str, Any], rank: int, workers: int) -> None:

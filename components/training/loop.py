@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..data.loader import Loader
+from ..data.loader import Feed, Loader
 from ..data.store import Store
 from ..errors import UserError
 from ..evaluation.scoring import lower_is_better
@@ -85,6 +85,8 @@ class Training:
             rank=rank,
             workers=workers,
         )
+        for lens in model.lenses().values():
+            lens.budget = cache_bytes
         self.step = Step(model, device, distributed=workers > 1)
         self._average = Average(model)
         self.best = copy.deepcopy(self._average.translator)
@@ -99,6 +101,15 @@ class Training:
     def load(self, folder: Path) -> None:
         self.progress = Progress(**self._state.load(folder, self._rank))
 
+    def feeds(self, start: int, stop: int) -> Iterator[Feed]:
+        """The loader's data, with the features of the model's lenses."""
+        lenses, modalities = self.model.lenses(), self.model.task.modalities
+        for feed in self.loader.feeds(self.model.needs, start, stop):
+            for draw in feed.draws():
+                for name in lenses.keys() & draw.values.keys():
+                    draw.features[name] = lenses[name](modalities[name].encode(draw.values[name]))
+            yield feed
+
     def run(self) -> Iterator[Report]:
         """Train to the last step, pausing at each report. Only then may the caller `save`."""
         model, progress, steps = self.model, self.progress, self.model.steps
@@ -110,7 +121,7 @@ class Training:
         counts: Counter[str] = Counter()
         clock = checkpointed = time.monotonic()
 
-        for feed in self.loader.feeds(model.needs, progress.step, steps):
+        for feed in self.feeds(progress.step, steps):
             self.step.set_rates(progress.step)
             for name, term in run_step(to_device(feed, self._device)).items():
                 sums[name] = term + sums.get(name, 0)
@@ -129,11 +140,25 @@ class Training:
             if validating and self._rank == 0:
                 metrics |= self._validate()
                 pictures = self.validation.pictures(self._average.translator)
-            now = time.monotonic()
+            out_of_patience = validating and self._out_of_patience(validation_steps)
+            now, due = time.monotonic(), due and not out_of_patience
             progress.seconds += now - clock
             progress.history.append((progress.step, metrics))
             clock, checkpointed = now, now if due else checkpointed
             yield Report(progress.step, steps, metrics, pictures, validating, due)
+            if out_of_patience:
+                return
+
+    def _out_of_patience(self, validation_steps: Collection[int]) -> bool:
+        """Rank 0's verdict, on all ranks."""
+        if (patience := self.model.config.patience) is None:
+            return False
+        verdict = [
+            sum((self.progress.best_step or 0) < at <= self.progress.step for at in validation_steps) >= patience
+        ]
+        if self._workers > 1:
+            dist.broadcast_object_list(verdict)
+        return verdict[0]
 
     def _gather(self, terms: dict[str, Tensor], overdue: bool) -> tuple[dict[str, float], bool]:
         """The terms' means over all ranks, and whether any rank's clock calls for a checkpoint."""
@@ -146,7 +171,9 @@ class Training:
                 f"training diverged by step {self.progress.step}: {', '.join(broken)} stopped being finite; "
                 "try a lower `lr` or smaller λs"
             )
-        return {f"loss/{name}": mean for name, mean in zip(terms, means, strict=True)}, due > 0
+        losses = dict(zip(terms, means, strict=True))
+        losses["total"] = sum(self.model.lambdas.get(name, 1.0) * mean for name, mean in losses.items())
+        return {f"loss/{name}": mean for name, mean in losses.items()}, due > 0
 
     def _validate(self) -> dict[str, float]:
         translator, progress, metric = self._average.translator, self.progress, self.validation.metric

@@ -8,9 +8,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..data import augment
+from ..data.augment import Draw
 from ..data.loader import Feed
 from ..hardware import autocast
-from ..models.base import Batch, Model, Phase, Terms
+from ..models.base import Batch, Model, Phase, Scenes, Terms
+from ..networks.lens import Features
+from .optimisers import build_optimiser
 
 
 class _PhaseLoss(nn.Module):
@@ -35,16 +38,16 @@ class Step:
         self._model, self._device = model, device
         self._losses: list[nn.Module] = []
         self.optimisers: list[torch.optim.Optimizer] = []
-        for phase in model.phases():
+        self._phases = model.phases()
+        for phase in self._phases:
             loss = _PhaseLoss(model, phase)
-            self._losses.append(DistributedDataParallel(loss, broadcast_buffers=False) if distributed else loss)
-            # Rates are tensors, so that a captured step follows the schedule.
+            options: dict[str, Any] = {"broadcast_buffers": False, "find_unused_parameters": phase.partial}
+            self._losses.append(DistributedDataParallel(loss, **options) if distributed else loss)
             groups = [
                 {"network": name, "params": _trainable(network), "lr": torch.zeros((), device=device)}
                 for name, network in zip(phase.networks, loss.networks, strict=True)
             ]
-            betas, capturable = model.config.betas, device.type == "cuda"
-            self.optimisers.append(torch.optim.Adam(groups, betas=betas, fused=True, capturable=capturable))
+            self.optimisers.append(build_optimiser(model.config, groups, device))
 
     def groups(self) -> Iterator[dict[str, Any]]:
         return (group for optimiser in self.optimisers for group in optimiser.param_groups)
@@ -54,12 +57,15 @@ class Step:
             group["lr"].fill_(self._model.rate(group["network"], step))
 
     def batch(self, feed: Feed) -> Batch:
-        task, jitter = self._model.task, self._model.config.augment.jitter > 0
-        paired, unpaired = (
-            {name: x for draw in draws for name, x in augment.apply(draw, task.modalities, task.crop, jitter).items()}
-            for draws in feed
-        )
-        return Batch(paired, unpaired)
+        groups = [self._scenes([draw]) for draw in feed.groups]
+        return Batch(self._scenes(feed.paired), self._scenes(feed.unpaired), groups, feed.stage)
+
+    def _scenes(self, draws: list[Draw]) -> Scenes:
+        task, jitter, scenes = self._model.task, self._model.config.augment.jitter > 0, Scenes()
+        for draw in draws:
+            scenes |= augment.apply(draw, task.modalities, task.crop, jitter)
+        scenes.features = {name: Features(maps, draw.warp) for draw in draws for name, maps in draw.features.items()}
+        return scenes
 
     def __call__(self, feed: Feed) -> Terms:
         precision = self._model.config.precision
@@ -67,7 +73,9 @@ class Step:
         batch = self.batch(feed)
         with autocast(self._device, precision):
             shared = self._model(batch)
-        for loss, optimiser in zip(self._losses, self.optimisers, strict=True):
+        for phase, loss, optimiser in zip(self._phases, self._losses, self.optimisers, strict=True):
+            if phase.stages is not None and feed.stage not in phase.stages:
+                continue
             with autocast(self._device, precision):
                 total, terms = loss(shared)
             optimiser.zero_grad()

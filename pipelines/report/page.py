@@ -13,6 +13,7 @@ from ..console import say
 from ..evaluate import SUMMARY
 from ..workspace import TEMPLATES, Workspace
 from . import plots
+from .routes import route_grid
 from .sweep import sweep_section
 from .titles import TITLES, route_title
 
@@ -76,6 +77,7 @@ def run_report(workspace: Workspace) -> None:
         runs={name: summary["record"] for name, summary in summaries.items()},
         missing=[name for name in workspace.params.runs if name not in summaries],
         routes={route: _route(workspace, route, summaries) for route in routes},
+        grids={name: route_grid(summary, workspace.evaluations / name) for name, summary in summaries.items()},
         losses={name: _losses(name, summary) for name, summary in summaries.items()},
         sweep=sweep,
         titles=TITLES,

@@ -10,11 +10,10 @@ from ...components.evaluation.scoring import lower_is_better
 from ...components.stored import read_json
 from ..sweep.results import SUMMARY
 from . import plots
-from .titles import TITLES, route_title
+from .titles import TITLES, headline, route_title
 
 ENOUGH = 0.9
 _MIN_REPEATS, _MIN_SCENES = 2, 20
-_HEADLINES = ("miou", "rel", "judge_miou", "lpips", "fid")
 
 
 def finding(line: Mapping[int, Sequence[float]], metric: str, scenes: int, total: int) -> str:
@@ -52,7 +51,7 @@ def finding(line: Mapping[int, Sequence[float]], metric: str, scenes: int, total
 
 def _route(route: str, winners: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -> dict[str, Any] | None:
     scored = [trial for trial in winners if route in trial["test"]]
-    metric = next((key for key in _HEADLINES if all(key in trial["test"][route] for trial in scored)), None)
+    metric = headline([trial["test"][route] for trial in scored])
     if metric is None:
         return None
     lines: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))

@@ -1,5 +1,9 @@
 """What the report calls each metric, in the order of its columns."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_HEADLINES = ("miou", "rel", "judge_miou", "lpips", "fid")
 TITLES = {
     "miou": "mIoU",
     "pixel_accuracy": "Pixel accuracy",
@@ -23,3 +27,8 @@ TITLES = {
 
 def route_title(route: str) -> str:
     return route.replace("_to_", " → ")
+
+
+def headline(scores: Sequence[Mapping[str, Any]]) -> str | None:
+    """The metric that best sums up a route, among those that all of these have."""
+    return next((key for key in _HEADLINES if all(key in own for own in scores)), None)

@@ -12,9 +12,10 @@ from fewpair.pipelines.cluster.versions import compare, versions
 from fewpair.pipelines.console import redact
 from fewpair.pipelines.init import run_init
 from fewpair.pipelines.prepare import run_prepare
+from fewpair.pipelines.suggest import run_suggest
 from fewpair.pipelines.translate import run_translate
 from fewpair.pipelines.workspace import Workspace
-from tests.pipelines.support import make_workspace, run
+from tests.pipelines.support import edit_params, make_workspace, run
 from tests.support import TINY, noise, save, tiny_training
 
 
@@ -41,7 +42,10 @@ def test_init_reads_the_kinds_off_the_data_and_overwrites_nothing(streets, tmp_p
         "depth": "depth",
     }
     assert params.data.modalities["labels"].ignore == (255,)
-    assert {(run.model, run.pairs) for run in params.runs.values()} == {("hybrid", 5), ("pix2pix", 5), ("cyclegan", 0)}
+    assert {(run.model, run.pairs) for run in params.runs.values()} == {
+        *((model, 5) for model in ("tandem", "hybrid", "pix2pix", "multimodal")),
+        ("cyclegan", 0),
+    }
     (tmp_path / "params.yaml").write_text("mine")
     run_init(tmp_path, None, None, None)
     with pytest.raises(UserError, match="overwrites nothing"):
@@ -118,3 +122,16 @@ def test_mismatched_versions_are_named():
     assert compare(versions(), versions()) is None
     assert "torch is 1.0 there" in compare(versions(), node)
     assert "timm is missing there" in compare(versions(), node)
+
+
+@pytest.mark.slow
+def test_suggestions_come_before_any_training_and_serve_as_pairs(streets, tmp_path):
+    run_prepare(Workspace(make_workspace(tmp_path, streets, {"main": {"model": "hybrid", **TINY}})))
+    run_suggest(Workspace(tmp_path), 3, None, None, None)
+    assert PIL.Image.open(tmp_path / "results/suggested.sheet.png").width > 300
+    edit_params(tmp_path, {"runs": {"main": {"pairs": "results/suggested.txt"}}})
+    assert len(set(Workspace(tmp_path).params.runs["main"].pairs)) == 3
+    with pytest.raises(UserError, match="name a new file"):
+        run_suggest(Workspace(tmp_path), 3, None, None, None)
+    with pytest.raises(UserError, match="there are 12 'photo' images"):
+        run_suggest(Workspace(tmp_path), 13, None, None, tmp_path / "more.txt")

@@ -21,16 +21,18 @@ SMALL_TRAINING: dict[str, Any] = {
 }
 
 
-class TranslationConfig(RunConfig):
-    generator: GeneratorConfig
-    critic: PatchGanConfig = PatchGanConfig()
-
+class TwoModalities(RunConfig):
     @field_validator("modalities")
     @classmethod
     def _two(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         if len(names) != 2:
             raise ValueError(f"this model takes two modalities, not {len(names)}")
         return names
+
+
+class TranslationConfig(TwoModalities):
+    generator: GeneratorConfig
+    critic: PatchGanConfig = PatchGanConfig()
 
 
 Config = TypeVar("Config", bound=TranslationConfig)

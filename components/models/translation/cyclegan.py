@@ -69,9 +69,7 @@ class CycleGan(Translation[Config, Cycle]):
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__(config, task)
-        for name, scenes in task.selection.unpaired.items():
-            if not scenes:
-                raise UserError(f"this run has no '{name}' images to learn from; check `pairs` and `unpaired`")
+        task.check_unpaired()
         same_width = self.x.width == self.y.width
         if config.lambdas.identity is None:
             self.lambdas["identity"] = self.published_identity if same_width else 0.0

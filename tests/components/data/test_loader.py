@@ -25,7 +25,10 @@ def tensors(shards, start=0, budget=0, **place):
     store = Store(shards, "train", budget=budget)
     selection = select(store.entries, ("photo", "labels"), 5, 0, "disjoint")
     loader = Loader(store, selection, augment=WILD, crop=(16, 24), batch_size=4, seed=1, **place)
-    return [tree_leaves(feed) for feed in loader.feeds(lambda step: UNPAIRED if step % 3 else PAIRED, start, 9)]
+    return [
+        tree_leaves([feed.paired, feed.unpaired])
+        for feed in loader.feeds(lambda step: UNPAIRED if step % 3 else PAIRED, start, 9)
+    ]
 
 
 def equal(first, second):
@@ -47,6 +50,7 @@ def augmented(values, modalities, config, crop, count=8):
     draw = Draw(
         {k: v.expand(count, *v.shape) for k, v in values.items()},
         *sample(config, size, crop, count, np.random.default_rng(0)),
+        {},
     )
     return apply(draw, modalities, crop, jitter=False)
 
@@ -70,3 +74,9 @@ def test_a_pair_stays_aligned_and_holes_stay_holes():
     batch = augmented({"photo": 255 * half.expand(3, -1, -1), "depth": 4 * half}, modalities, WILD, (24, 24))
     assert batch["depth"].unique().tolist() == pytest.approx([-1, 0.8])
     assert ((batch["photo"][:, :1] > 0) == (batch["depth"] > 0)).float().mean() > 0.995
+
+
+def test_halves_split_a_wide_scene_in_two():
+    ramp, grey = torch.arange(16.0).expand(1, 8, 16), Image(channels=1, low=(0,), high=(255,))
+    crops = grey.decode(augmented({"x": ramp}, {"x": grey}, AugmentConfig(halves=True), (8, 8), 16)["x"])
+    assert crops.amin((1, 2, 3)).unique().tolist() == [0, 8]

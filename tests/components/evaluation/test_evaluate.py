@@ -7,9 +7,9 @@ from fewpair.components.data.shards import Manifest
 from fewpair.components.data.store import Store
 from fewpair.components.errors import UserError
 from fewpair.components.evaluation.backbones import Backbones
-from fewpair.components.evaluation.evaluate import Realism, evaluate
+from fewpair.components.evaluation.evaluate import evaluate
 from fewpair.components.evaluation.judge import Judge
-from fewpair.components.evaluation.scoring import Split, Translated
+from fewpair.components.evaluation.realism import Realism
 from tests.support import CPU, MODALITIES, shard, tiny_training
 
 pytestmark = pytest.mark.slow
@@ -41,9 +41,9 @@ def test_every_route_gets_the_metrics_of_its_kind(shards, judge, backbones):
 
 
 def test_the_real_photos_get_the_scores_of_real_photos(shards, judge, backbones):
-    store, route = Store(shards, "test"), tiny_training(shards).best.route("labels")
-    realism = Realism(judge, backbones, Split(shards, "test", store.size), route)
-    realism.add(Translated(range(4), store.stack(range(4), "labels"), store.stack(range(4), "photo"), None))
+    store = Store(shards, "test")
+    realism = Realism(judge, backbones, store.manifest, "labels", "photo", ["fid", "kid"])
+    realism.add(store.stack(range(4), "photo"), store.stack(range(4), "labels"))
     scores = realism.scores()
     assert scores["judge_miou"] == scores["judge_real_miou"]
     assert scores["fid"] == pytest.approx(0, abs=1e-6)

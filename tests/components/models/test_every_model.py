@@ -7,9 +7,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fewpair.components.errors import UserError
 from fewpair.components.inference.translator import Translator
 from fewpair.components.models.table import MODELS, resolve
+from fewpair.components.training.capture import kind_of
 from fewpair.components.training.loop import Training
 from fewpair.components.training.setup import build_model
-from tests.support import CPU, feeds, same, tiny_model, tiny_training, weights
+from tests.support import CPU, feeds, only_known, same, tiny_model, tiny_training, weights
 
 pytestmark = pytest.mark.parametrize("name", MODELS)
 
@@ -28,7 +29,8 @@ def test_a_phase_changes_its_own_networks_alone_and_all_are_trained(shards, name
     for optimiser in training.step.optimisers:
         optimiser.register_step_post_hook(note_changes)
     list(training.run())
-    assert changes == [set(phase.networks) for phase in model.phases()] * 4
+    stages = [model.needs(step).stage for step in range(model.steps)]
+    assert changes == [set(p.networks) for stage in stages for p in model.phases() if stage in (p.stages or [stage])]
     assert not [key for key in start if key.endswith("weight") and torch.equal(start[key], last[key])]
 
 
@@ -44,8 +46,8 @@ def test_any_two_kinds_train_and_the_saved_model_gives_the_same_outputs(shards, 
 
 
 def test_resuming_is_exact(shards, tmp_path, name):
-    pools = {"generator": {"levels": 5}} if name == "pix2pix" else {"pool": 4}  # Dropout, or a full pool.
-    settings = {"steps": 10, "pairs": 4, "validations": 5, **pools}
+    dropout = {"generator": {"levels": 5}} if name == "pix2pix" else {}
+    settings = {"steps": 10, "pairs": 4, "validations": 5, **dropout, **only_known(name, pool=4)}
     whole = tiny_training(shards, name, **settings)
     for report in whole.run():
         if report.step == 5:
@@ -72,41 +74,48 @@ class Operations(TorchDispatchMode):
 @pytest.mark.parametrize("modalities", [["photo", "labels"], ["photo", "depth"]])
 def test_a_step_can_be_captured(shards, name, modalities):
     """Steps of one kind run the same operations on the same shapes, and none passes a value to or from the host."""
-    training = tiny_training(
-        shards, name, modalities=modalities, pairs=4, steps=8, **({} if name == "pix2pix" else {"pool": 8})
-    )
+    training = tiny_training(shards, name, modalities=modalities, pairs=4, steps=10, **only_known(name, pool=8))
     traces = {}
-    for number, feed in enumerate(feeds(training, 8)):
+    for feed in feeds(training, 10):
         with Operations() as operations:
             training.step(feed)
-        if number >= 2:
-            assert traces.setdefault(bool(feed.paired), operations.seen) == operations.seen
-            assert not {"_local_scalar_dense", "nonzero", "lift_fresh", "equal"} & {op for op, _ in operations.seen}
+        traces.setdefault(kind_of(feed), []).append(operations.seen)
+    warm = [seen[1:] for seen in traces.values() if len(seen) > 2]
+    assert warm
+    for first, *later in warm:
+        assert later == [first] * len(later)
+        assert not {"_local_scalar_dense", "nonzero", "lift_fresh", "equal"} & {op for op, _ in first}
 
 
 def test_every_lambda_weighs_a_logged_term(shards, name):
-    training = tiny_training(shards, name, pairs=4, encoding="palette")
-    logged = {key for report in training.run() for key in report.metrics}
-    assert {f"loss/{term}" for term, weight in training.model.lambdas.items() if weight} <= logged
+    variants = [{"pairs": 4}, {"pairs": 4, "encoding": "palette"}, {"pairs": 4, "modalities": ["photo", "depth"]}]
+    variants += [{"pairs": 0}] if MODELS[name].pair_use == "optional" else []
+    variants += [{"pairs": 4, "modalities": ["labels", "photo"]}]
+    weighted, logged = set(), set()
+    for settings in variants:
+        if weighted and weighted <= logged:
+            break
+        training = tiny_training(shards, name, select="last", **settings)
+        weighted |= {f"loss/{term}" for term, weight in training.model.lambdas.items() if weight}
+        logged |= {key for report in training.run() for key in report.metrics}
+    assert weighted <= logged
 
 
 @pytest.mark.slow
-def test_the_paper_preset_takes_a_step(shards, name):
-    config = resolve({"model": name, "preset": "paper", "modalities": ["photo", "labels"]})
+def test_the_full_size_preset_takes_a_step(shards, name):
+    preset = "paper" if "paper" in MODELS[name].presets else "large"
+    config = resolve({"model": name, "preset": preset, "modalities": ["photo", "labels"]})
+    config = config.changed({"batch_size": min(2, config.batch_size)})
     training = Training(build_model(MODELS[name], config, shards), shards, CPU)
     (feed,) = feeds(training, 1)
-    assert all(x.shape == (1, 3, 256, 256) for part in training.step.batch(feed) for x in part.values())
     assert all(term.isfinite() for term in training.step(feed).values())
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"size": 30}, "multiple of 4"),
         ({"crop": 64}, "larger than the size"),
-        ({"critic": {"levels": 5}}, "critic needs"),
-        ({"lambdas": {"adverserial": 1}}, "did you mean 'adversarial'"),
-        ({"lambdas": {"adversarial": -1}}, "lambdas.adversarial: .*greater than or equal to 0"),
+        ({"lambdas": {"nonsense": 1}}, "lambdas: unknown key 'nonsense'"),
         ({"lr_scale": {"to_why": 2}}, "unknown network"),
         ({"pairs": 0, "unpaired": "none"}, "has no"),
     ],

@@ -73,7 +73,7 @@ def test_each_critic_gets_exactly_its_inputs_in_a_real_step(shards):
     model, seen, kinds = training.model, watch(training.model), []
     training.step.set_rates(0)
     for feed in feeds(training, 2):
-        paired, unpaired = training.step.batch(feed)
+        paired, unpaired, *_ = training.step.batch(feed)
         scenes = paired or unpaired
         expected = table(bool(paired), scenes["photo"], scenes["labels"], model.to_y, model.to_x)
         kinds.append(bool(paired))
@@ -184,3 +184,18 @@ def test_the_perceptual_term_applies_to_pairs_and_stays_out_of_checkpoints(shard
     assert torch.equal(training.model.vgg.layers[0].weight, frozen)
     training.save(tmp_path)
     assert (tmp_path / "shared.safetensors").stat().st_size < 2**21
+
+
+@pytest.mark.parametrize("name", ["hybrid", "pix2pix", "cyclegan"])
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"size": 30}, "multiple of 4"),
+        ({"critic": {"levels": 5}}, "critic needs"),
+        ({"lambdas": {"adverserial": 1}}, "did you mean 'adversarial'"),
+        ({"lambdas": {"adversarial": -1}}, "lambdas.adversarial: .*greater than or equal to 0"),
+    ],
+)
+def test_sizes_and_lambdas_that_cannot_work_are_refused(shards, name, settings, message):
+    with pytest.raises(UserError, match=message):
+        tiny_model(shards, name, **settings)

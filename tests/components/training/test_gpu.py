@@ -4,7 +4,7 @@ import torch
 from fewpair.components.models.table import MODELS
 from fewpair.components.training.capture import CapturedStep, to_device
 from fewpair.components.training.loop import Training
-from tests.support import feeds, tiny_model
+from tests.support import feeds, only_known, tiny_model
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:Training goes on without CUDA graphs")]
 CUDA = torch.device("cuda")
@@ -13,7 +13,7 @@ CUDA = torch.device("cuda")
 @pytest.mark.parametrize("name", MODELS)
 def test_captured_steps_give_the_losses_of_eager_ones(shards, name):
     def losses(wrap):
-        off = {} if name == "pix2pix" else {"pool": 0}
+        off = only_known(name, pool=0)
         training = Training(tiny_model(shards, name, pairs=4, steps=12, lr=1e-4, **off), shards, CUDA)
         step, seen = wrap(training.step), []
         for number, feed in enumerate(feeds(training, 12)):

@@ -8,11 +8,14 @@ from safetensors.torch import load_file, save_file
 
 from fewpair.components.models.table import MODELS
 from fewpair.components.training.loop import Training
-from tests.support import CPU, same, tiny_model, weights
+from tests.support import CPU, only_known, same, tiny_model, weights
+
+EXACT = ["hybrid", "pix2pix", "cyclegan"]
+"""The others draw noise or keep statistics on each worker."""
 
 
 def train(shards, name, rank=0, workers=1):
-    off = {"generator": {"dropout": 0, "norm": "instance"}} if name == "pix2pix" else {"pool": 0}
+    off = {"generator": {"dropout": 0, "norm": "instance"}} if name == "pix2pix" else only_known(name, pool=0)
     model = tiny_model(shards, name, pairs=5, batch_size=4, steps=6, **off)
     training = Training(model, shards, CPU, rank=rank, workers=workers)
     list(training.run())
@@ -27,7 +30,7 @@ def worker(rank, shards, folder):
     for name in MODELS:
         save_file(train(shards, name, rank, 2), folder / f"{name}-{rank}")
     dist.destroy_process_group()
-    for name in list(MODELS)[rank::2]:
+    for name in EXACT[rank::2]:
         save_file(train(shards, name), folder / f"{name}-alone")
 
 
@@ -40,6 +43,10 @@ def trained(shards, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_two_workers_end_with_the_same_weights_as_each_other_and_as_one(trained, name):
+def test_two_workers_end_with_the_same_weights_as_each_other(trained, name):
     assert same(trained(name, 0), trained(name, 1))
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_two_workers_end_with_the_same_weights_as_one(trained, name):
     torch.testing.assert_close(trained(name, 0), trained(name, "alone"), rtol=0, atol=1e-8)

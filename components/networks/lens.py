@@ -1,0 +1,103 @@
+"""Frozen DINOv2 features of an input picture. They cost far more than the networks on top, so they are remembered."""
+
+import hashlib
+import math
+from typing import Any, NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from ..hardware import uses_bf16
+from ..modalities.base import full_precision
+from .pretrained import Frozen, imagenet_normalise
+from .weights import DINOV2, fetch
+
+_PATCH, _CHANNELS = 14, 384
+
+
+class Features(NamedTuple):
+    """A lens's view of whole scenes, and the affine maps from a batch's crops to those scenes."""
+
+    maps: Tensor
+    warp: Tensor
+
+
+class Lens(Frozen):
+    """Enlarges a picture by `zoom`, and gives a vector for each patch. No gradient ever passes through it."""
+
+    def __init__(self, zoom: float) -> None:
+        import timm
+
+        super().__init__()
+        self.zoom = zoom
+        with torch.device("meta"):
+            network = timm.create_model(DINOV2.removeprefix("timm/"), num_classes=0, dynamic_img_size=True)
+        self.network: Any = network.to(torch.bfloat16).to_empty(device="cpu")
+        self.memory: dict[bytes, Tensor] = {}
+        self.budget = 0
+        """How many more bytes of features it may keep."""
+        self.freeze()
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    @torch.no_grad()
+    def forward(self, pictures: Tensor) -> Tensor:
+        """One picture at a time, so that its features are the same in any batch."""
+        return torch.stack([self._recall(picture).to(pictures.device) for picture in pictures]).permute(0, 3, 1, 2)
+
+    def _recall(self, picture: Tensor) -> Tensor:
+        if not self.budget and not self.memory:
+            return self._look(picture)
+        key = hashlib.sha256(repr(picture.shape).encode() + picture.cpu().numpy().tobytes()).digest()
+        if (features := self.memory.get(key)) is None:
+            features = self._look(picture)
+            if features.nbytes <= self.budget:
+                self.budget -= features.nbytes
+                self.memory[key] = features.cpu()
+        return features
+
+    def _look(self, picture: Tensor) -> Tensor:
+        device = self.network.cls_token.device
+        dtype = torch.bfloat16 if uses_bf16(device) else torch.float32
+        if self.network.cls_token.dtype != dtype:
+            self.network.to(dtype)
+        grid = [max(1, round(side * self.zoom / _PATCH)) for side in picture.shape[1:]]
+        with torch.autocast(device.type, enabled=False):
+            rgb = picture[None].to(device, torch.float32).expand(-1, 3, -1, -1).contiguous()
+            enlarged = F.interpolate(rgb, [_PATCH * side for side in grid], mode="bicubic", antialias=self.zoom < 1)
+            tokens: Tensor = self.network.forward_features(imagenet_normalise(enlarged).to(dtype))
+        return tokens[0, 1:].unflatten(0, grid).to(torch.bfloat16)
+
+
+class Sight(nn.Module):
+    """Adds what a lens sees in a picture to a level of a network."""
+
+    def __init__(self, zoom: float, width: int) -> None:
+        super().__init__()
+        self.lens, self.project = Lens(zoom), nn.Conv2d(_CHANNELS, width, 1)
+
+    def forward(self, level: Tensor, picture: Tensor, features: Features | None, dropout: float) -> Tensor:
+        """`features` spares the lens its work, and `dropout` hides channels of them."""
+        maps = self.project(F.dropout2d(features.maps if features else self.lens(picture), dropout).to(picture.dtype))
+        if features is None:
+            return level + F.interpolate(maps, level.shape[2:], mode="bilinear")
+        maps = full_precision(maps)
+        with torch.autocast(maps.device.type, enabled=False):
+            grid = F.affine_grid(features.warp.to(maps.dtype), list(level.shape), align_corners=False)
+            warped = F.grid_sample(maps, grid, padding_mode="reflection", align_corners=False)
+        return level + warped.to(level.dtype, memory_format=torch.channels_last)
+
+
+def zoom_for(size: tuple[int, int], patches: int) -> float:
+    """The zoom that cuts a scene into about `patches` squared, and no finer than a patch for 4×4 pixels."""
+    return min(_PATCH / 4, patches * _PATCH / math.sqrt(math.prod(size)))
+
+
+def pretrained_lens(network: nn.Module) -> Lens:
+    """A new network's lens, with its weights. A saved model brings its own."""
+    lens = next(part for part in network.modules() if isinstance(part, Lens))
+    lens.network.load_state_dict(load_file(fetch(DINOV2)))
+    return lens

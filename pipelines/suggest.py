@@ -1,0 +1,64 @@
+"""The `suggest` command: list the images that are most worth pairing next, and draw them on a contact sheet."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import PIL.Image
+import PIL.ImageDraw
+import PIL.ImageOps
+
+from ..components.data.selection import select
+from ..components.data.store import Store
+from ..components.errors import UserError, unknown
+from ..components.evaluation.backbones import Backbones
+from ..components.evaluation.coverage import suggest
+from ..components.hardware import pick_device
+from .console import progress, say
+from .workspace import Workspace
+
+MAX_COUNT = 1000
+_CELL, _CAPTION = 192, 16
+
+
+def run_suggest(workspace: Workspace, count: int, run: str | None, modality: str | None, out: Path | None) -> None:
+    params = workspace.params
+    config = params.run(run or next(iter(params.runs)))
+    if (modality := modality or config.modalities[0]) not in config.modalities:
+        raise UserError(f"--from: {unknown('modality', modality, config.modalities)}")
+    if count > MAX_COUNT:
+        raise UserError(f"--count may be {MAX_COUNT} at most")
+    listed = out or workspace.results / "suggested.txt"
+    sheet = listed.with_name(f"{listed.stem}.sheet.png")
+    if listed.exists() and (out or any(isinstance(other.pairs, tuple) for other in params.runs.values())):
+        raise UserError(f"{listed} exists, and may be a run's list of pairs; name a new file with --out")
+
+    store = Store(workspace.shards, "train")
+    paired = select(store.entries, config.modalities, "all", 0, "none").pairs
+    if not (candidates := sorted({*store.having(modality)} - {*paired})):
+        say("Every scene is paired already, so these are the best to use as `pairs`.")
+        candidates, paired = paired, []
+    if count > len(candidates):
+        raise UserError(f"--count is {count}, and there are {len(candidates)} '{modality}' images to choose from")
+    backbones = Backbones(pick_device(params.compute.device))
+    chosen = suggest(store, modality, candidates, paired, count, backbones, lambda parts: progress(parts, "Looking"))
+
+    names = "\n".join(store.entries[scene].name for scene in chosen)
+    listed.parent.mkdir(parents=True, exist_ok=True)
+    listed.write_text(names + "\n", encoding="utf-8")
+    _contact_sheet(store, modality, chosen).save(sheet)
+    say(f"{names}\nWrote {listed} and {sheet}")
+
+
+def _contact_sheet(store: Store, modality: str, scenes: Sequence[int]) -> PIL.Image.Image:
+    columns = math.ceil(math.sqrt(len(scenes)))
+    pictures = (store.manifest.modalities[modality].draw(store.stack([scene], modality))[0] for scene in scenes)
+    cells = [PIL.ImageOps.contain(PIL.Image.fromarray(p.permute(1, 2, 0).numpy()), (_CELL, _CELL)) for p in pictures]
+    width, height = _CELL + 4, cells[0].height + _CAPTION
+    sheet = PIL.Image.new("RGB", (columns * width, math.ceil(len(cells) / columns) * height), "white")
+    for number, (scene, cell) in enumerate(zip(scenes, cells, strict=True)):
+        left, top = number % columns * width, number // columns * height
+        sheet.paste(cell, (left, top))
+        caption = f"{number + 1}. {store.entries[scene].name[-28:]}"
+        PIL.ImageDraw.Draw(sheet).text((left, top + cell.height + 1), caption, fill="black")
+    return sheet

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+import torch
+
+from fewpair import Translator
+from fewpair.components.modalities import Labels
+from fewpair.components.networks.lens import Features, Lens
+from fewpair.components.networks.projected import ResNetEyes
+from tests.support import feeds, save, shard, tiny_model, tiny_training
+
+PRETRAINED = {"backbones": True, "pairs": 4}
+
+
+def last_batch(training):
+    return training.step.batch(feeds(training, 4)[-1])
+
+
+def test_the_painter_learns_to_give_back_unpaired_photos_from_their_guessed_labels(shards):
+    training = tiny_training(shards, "tandem", pairs=4)
+    batch = last_batch(training)
+    (painting,) = training.model(batch).paintings.values()
+    assert torch.equal(painting.real, torch.cat([batch.paired["photo"], batch.unpaired["photo"]]))
+    assert torch.equal(painting.condition[:2], batch.paired["labels"])
+    assert painting.condition[2:].unique().tolist() == [0, 1]
+    assert not painting.condition.requires_grad
+
+
+@pytest.mark.parametrize(
+    ("settings", "terms"),
+    [
+        ({"pairs": 4}, {"paired", "consistency", "pixel", "perceptual", "adversarial", "readback"}),
+        ({"pairs": "all"}, {"paired", "pixel", "perceptual", "adversarial", "readback"}),
+        ({"pairs": 4, "modalities": ["depth", "labels"]}, {"paired", "consistency"}),
+        ({"pairs": 0}, {"cycle", "adversarial"}),
+    ],
+)
+def test_the_terms_follow_from_the_kinds_and_the_pairs(shards, settings, terms):
+    training = tiny_training(shards, "tandem", **settings)
+    assert training.model.generator_terms(training.model(last_batch(training))).keys() == terms
+
+
+def test_a_class_that_is_given_too_seldom_wins_close_calls():
+    labels = Labels(classes={0: "a", 1: "b"}, colours=(0, 1))
+    prediction = torch.tensor([[0.6, 0.9], [0.4, 0.1]]).view(1, 2, 1, 2)
+    wanted, given = torch.tensor([0.6, 0.4]), torch.tensor([0.8, 0.2])
+    assert labels.decode(labels.settle(prediction, wanted, wanted)).flatten().tolist() == [0, 0]
+    assert labels.decode(labels.settle(prediction, wanted, given)).flatten().tolist() == [1, 0]
+
+
+def test_sparse_16_bit_images_are_learnt_and_do_not_collapse_to_their_background(tmp_path):
+    rng = np.random.default_rng(0)
+    for split, count in (("train", 8), ("val", 2)):
+        for index in range(count):
+            spots = np.kron(rng.random((8, 8, 2)) < 0.1, np.ones((4, 4, 1), np.uint16)) * 4000
+            (folder := tmp_path / "raw" / split / "stains").mkdir(parents=True, exist_ok=True)
+            np.save(folder / f"{index}.npy", spots)
+            save(tmp_path / "raw" / split / "cells" / f"{index}.png", spots.max(2))
+    shard(tmp_path / "raw", tmp_path / "shards", {"stains": {"kind": "image"}, "cells": {"kind": "image"}}, hold_out=0)
+    training = tiny_training(tmp_path / "shards", "tandem", modalities=["stains", "cells"], steps=120, select="last")
+    assert list(training.run())[-1].metrics["val/stains_to_cells/l1"] < 0.1  # All background would give 0.19.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pairs", [4, 0])
+def test_no_gradient_passes_through_the_backbone_of_the_judge(shards, pairs):
+    training = tiny_training(shards, "tandem", backbones=True, pairs=pairs, size=16)
+    model, (*_, feed) = training.model, feeds(training, 2)
+    assert not [part for part in model.to_x.modules() if isinstance(part, Lens)]
+    assert isinstance(model.tutors["to_x"].eyes, ResNetEyes)
+    model.lenses()["photo"].register_forward_hook(lambda *_: pytest.fail("a step used the lens"))
+    assert all(term.isfinite() for term in training.step(feed).values())
+
+
+@pytest.mark.slow
+def test_features_follow_a_crop_as_the_picture_does(shards):
+    sight = tiny_model(shards, "tandem", **PRETRAINED).to_y.body.sight
+    picture, level = torch.rand(1, 3, 32, 32), torch.zeros(1, 16, 8, 8)
+    mirrored = Features(sight.lens(picture), torch.tensor([[[-1.0, 0, 0], [0, 1, 0]]]))
+    torch.testing.assert_close(sight(level, picture.flip(3), mirrored, 0), sight(level, picture, None, 0).flip(3))
+
+
+@pytest.mark.slow
+def test_a_scene_is_looked_at_once_and_the_saved_model_needs_no_download(shards, streets, tmp_path, monkeypatch):
+    training, looks = tiny_training(shards, "tandem", **PRETRAINED, steps=12), []
+    lens = training.model.lenses()["photo"]
+    lens.network.norm.register_forward_hook(lambda *_: looks.append(1))
+    list(training.run())
+    assert len(looks) == len(lens.memory) <= 12 + 4
+    training.save(tmp_path)
+    assert (tmp_path / "shared.safetensors").stat().st_size < 2**20
+    training.best.save(tmp_path / "model")
+    monkeypatch.setattr("fewpair.components.networks.lens.fetch", pytest.fail)
+    picture = streets / "test/photo/test00.png"
+    loaded = Translator.load(tmp_path / "model", "cpu")
+    assert (loaded.translate(picture, "photo") == training.best.translate(picture, "photo")).all()
