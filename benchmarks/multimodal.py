@@ -15,24 +15,25 @@ MODALITIES = {
     "labels": {"kind": "labels", "ignore": 0, "classes": dict(enumerate(CLASSES.split(), 1))},
     "depth": {"kind": "depth", "scale": 0.001},
 }
-TRIPLETS = 200
+FEW = {"pairs": 200, "steps": 1500}
 ROUTES = {"labels": ("photo", "depth"), "depth": ("photo", "labels")}
 """The sources of each target that is scored."""
 DEPTH = ("rel", "log10", "rms", "delta1", "delta2", "delta3")
 
 
-def main(nyuv2: Path, work: Path, steps: int = 1500) -> None:
+def main(nyuv2: Path, work: Path) -> None:
     shards = sharded(work / "nyuv2", {"path": str(nyuv2), "size": 96, "modalities": MODALITIES})
     routes = [f"{source}_to_{target}" for target, sources in ROUTES.items() for source in sources]
 
     def trial(name: str, model: str, *targets: str, **own: Any) -> Trial:
-        usual = {"pairs": TRIPLETS, "unpaired": "none", "steps": steps, "validations": 5}
+        usual = {"unpaired": "none", "steps": 2500, "validations": 4}
         settings = {"model": model, "modalities": ["photo", *(targets or ROUTES)], **usual, **own}
         return Trial(name, shards, settings, metrics=[], routes=routes)
 
     trials = [
-        trial("extra", "multimodal", unpaired=["photo"]),
         trial("multimodal", "multimodal"),
+        trial("few", "multimodal", **FEW),
+        trial("extra", "multimodal", unpaired=["photo"], **FEW),
         trial("enc_decs", "enc_decs"),
         *(trial(f"{t}_{skips}", "enc_dec", t, generator={"skips": skips}) for t in ROUTES for skips in (False, True)),
         trial("mae", "mae"),
@@ -51,16 +52,11 @@ def main(nyuv2: Path, work: Path, steps: int = 1500) -> None:
         "`enc_dec`": both_tasks(True),
         "`enc_decs`": found["enc_decs"],
         "`multimodal`": found["multimodal"],
-        "`multimodal`, extra photos": found["extra"],
+        "`multimodal`, 200 triplets": found["few"],
+        "the same, with extra photos": found["extra"],
     }
-    seconds = found["multimodal"]["seconds"]
-    modern = run(
-        [
-            trial("modern", "multimodal", preset="modern", validations=1, select="last")._replace(seconds=seconds),
-            trial("modern_plain", "multimodal", preset="modern", backbones=False)._replace(seconds=seconds),
-        ]
-    )
-    rows |= {"`multimodal`, `modern`": modern[0], "the same without `backbones`": modern[1]}
+    modern = trial("modern", "multimodal", preset="modern", validations=1, select="last")
+    (rows["`multimodal`, `modern`"],) = run([modern._replace(seconds=found["multimodal"]["seconds"])])
     columns = {
         "Core-seconds": "seconds",
         "mIoU": "photo_to_labels/miou",

@@ -31,6 +31,7 @@ BOTH_WAYS = {"mIoU": "photo_to_labels/miou", "Judge's mIoU": "labels_to_photo/ju
 TIME = {"Core-seconds": "seconds", "Steps": "steps"}
 ABLATIONS: dict[str, dict[str, Any]] = {
     "without pretrained weights": {"backbones": False},
+    "without the pixel term": {"lambdas": {"pixel": 0}},
     "without the perceptual term": {"lambdas": {"perceptual": 0}},
     "without the adversarial term": {"lambdas": {"adversarial": 0}},
     "without readback and consistency": {"lambdas": {"readback": 0, "consistency": 0}},

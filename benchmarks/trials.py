@@ -46,7 +46,7 @@ class Trial(NamedTuple):
     shards: Path
     settings: Mapping[str, Any]
     seconds: float | None = None
-    """If set, it takes as many steps as fit in this time."""
+    """If set, it takes as many steps as fit in this time. With 0, it is scored untrained."""
     metrics: Sequence[str] | None = None
     """Which of the costly metrics to take. Unset, all."""
     routes: Sequence[str] | None = None
@@ -123,7 +123,7 @@ def _run(trial: Trial) -> Result:
     if not folder.exists():
         torch.set_num_threads(1)
         training = _training(trial, **({"steps": _steps_that_fit(trial, trial.seconds)} if trial.seconds else {}))
-        result = _timed(training)
+        result = {} if trial.seconds == 0 else _timed(training)
         with replacing(folder) as fresh:
             training.best.save(fresh / "model")
             write_json(fresh / "result.json", result | _score(trial, training.best, fresh))

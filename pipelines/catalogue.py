@@ -13,7 +13,9 @@ def run_models() -> None:
     for name, model in MODELS.items():
         say(f"{name}: {model.summary}")
         for preset in model.presets:
-            lambdas = resolve({"model": name, "preset": preset, "modalities": ["x", "y"]}).lambdas.model_dump()
+            lambdas = resolve(
+                {"model": name, "preset": preset, "modalities": [*"xy"[: model.modality_count]]}
+            ).lambdas.model_dump()
             weights = (
                 f"{term} {'auto' if weight is None else format(weight, 'g')}" for term, weight in lambdas.items()
             )

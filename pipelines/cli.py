@@ -115,6 +115,27 @@ def translate(
 
 
 @app.command()
+def sample(
+    model: Annotated[Path, typer.Argument(help="A model folder, such as results/vae/model.")],
+    out: Annotated[Path, typer.Argument(help="A new folder.")],
+    count: Annotated[int, typer.Option(min=1, help="How many codes to draw from the prior.")] = 16,
+    seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
+    images: Annotated[Path | None, typer.Option(help="Start from the codes of these images instead.")] = None,
+    given: Annotated[Path | None, typer.Option(help="A StackGAN's conditions, taken in turn.")] = None,
+    between: Annotated[int, typer.Option(min=0, max=999, help="Images between each code and the next.")] = 0,
+    plus: Annotated[Path | None, typer.Option(help="Images that have an attribute to add.")] = None,
+    minus: Annotated[Path | None, typer.Option(help="Images that lack it.")] = None,
+    strength: Annotated[float, typer.Option(help="How much of the attribute to add.")] = 1,
+    colour: Annotated[bool, typer.Option("--colour", help="Write pictures to look at, not ids or units.")] = False,
+    device: Device = Device.auto,
+) -> None:
+    """Draw images from noise, or reconstruct, interpolate and edit images by way of their codes."""
+    from .sample import Request, run_sample
+
+    run_sample(model, out, Request(count, seed, images, given, between, plus, minus, strength, colour), device.value)
+
+
+@app.command()
 def suggest(
     count: Annotated[int, typer.Option(min=1, help="How many images to list.")] = 10,
     run: Annotated[str | None, typer.Option(help="The run whose modalities to pair. Unset, the first.")] = None,

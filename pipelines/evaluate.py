@@ -16,7 +16,7 @@ from .work import HISTORY, MODEL, RECORD, read_history
 from .workspace import Workspace, replacing
 
 SUMMARY = "summary.json"
-_SHOWN = ("miou", "rel", "judge_miou", "lpips", "fid", "kid")
+_SHOWN = ("miou", "rel", "judge_miou", "lpips", "fid", "kid", "swd", "agreement")
 
 
 def save_sheets(evaluations: dict[str, Evaluation], folder: Path) -> dict[str, Any]:

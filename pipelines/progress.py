@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from .console import console, say
 from .work import Event
 
-_HEADLINES = ("/miou", "/rel", "/lpips", "/l1")
+_HEADLINES = ("/miou", "/rel", "/lpips", "/l1", "/swd")
 
 
 class TrainingBar:

@@ -7,7 +7,7 @@ from ..components.data.layout import match_key, pictures_in
 from ..components.errors import UserError, listing
 from ..components.hardware import DeviceChoice
 from ..components.inference.translator import Translator
-from ..components.modalities.files import PHOTO_SUFFIXES, Picture, is_picture, write_picture
+from ..components.modalities.files import PHOTO_SUFFIXES, is_picture, write_picture
 from .console import progress, say
 
 
@@ -26,11 +26,7 @@ def run_translate(
         except UserError as error:
             problems.append(f"{path} {error}")
             continue
-        picture = (
-            Picture(modality.draw(values)[0].permute(1, 2, 0).cpu().numpy())
-            if colour
-            else modality.to_picture(values[0])
-        )
+        picture = modality.to_view(values) if colour else modality.to_picture(values[0])
         destination.parent.mkdir(parents=True, exist_ok=True)
         write_picture(destination, picture)
     say(f"Translated {len(pairs) - len(problems)} of {len(pairs)} from {route.source} to {route.target}, into {out}")

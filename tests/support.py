@@ -9,6 +9,9 @@ import torch
 from fewpair.components.data.config import DataConfig
 from fewpair.components.data.demo.render import render
 from fewpair.components.data.prepare import list_scenes, prepare
+from fewpair.components.data.selection import Selection
+from fewpair.components.modalities import Image
+from fewpair.components.models.base import Task
 from fewpair.components.models.table import MODELS, resolve
 from fewpair.components.settings import merge
 from fewpair.components.training.loop import Training
@@ -24,7 +27,21 @@ BRIEF = {"modalities": ["photo", "labels"], "steps": 4, "validations": 2, "preci
 _CRITIC = {"critic": {"width": 4, "levels": 2}}
 TINY = {**BRIEF, "generator": {"width": 4, "levels": 2}, **_CRITIC}
 _CODEC = {**BRIEF, "generator": {"width": 2}, **_CRITIC}
+_WHOLE = {**BRIEF, "size": 16, "batch_size": 4, "latent": 4, "generator": {"width": 4, "levels": 2}}
+_ALONE = {**_WHOLE, "modalities": ["photo"], "select": "last"}
+_STACKED = {
+    **_WHOLE,
+    "modalities": ["labels", "photo"],
+    "generator": {"width": 4, "levels": 1},
+    "critic": {"width": 2, "levels": 1},
+}
 SHRUNK = {
+    **dict.fromkeys(["ae", "vae"], _ALONE),
+    **dict.fromkeys(["gan", "dcgan", "vae_gan", "avb", "ali", "bigan"], _ALONE | _CRITIC),
+    **dict.fromkeys(["stackgan", "stackgan_pp"], _STACKED),
+    "aae": {**_ALONE, "hidden": 8},
+    "cogan": _WHOLE | _CRITIC,
+    "pix2pixhd": {**TINY, "critic": {"width": 4, "levels": 1}, "coarse_share": 0.25, "enhancer_share": 0.25},
     "tandem": {**BRIEF, "generator": {"width": 8, "levels": 2}, "critic": {"width": 4}, "backbones": False},
     "multimodal": _CODEC,
     "enc_dec": _CODEC,
@@ -88,3 +105,34 @@ def weights(module):
 
 def same(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+
+
+class Function(torch.nn.Module):
+    """Stands in for a network."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+def on_toy_images(model, side, modalities=("x",), **settings):
+    """A model of grey images, with no data behind it."""
+    torch.manual_seed(0)
+    config, grey = tiny_config(model, modalities=modalities, **settings), Image(channels=1, low=(0,), high=(1,))
+    selection = Selection([0], {name: [0] for name in modalities})
+    return MODELS[model](config, Task(dict.fromkeys(modalities, grey), (side, side), (side, side), selection))
+
+
+def fit(network, terms, steps, rate):
+    optimiser = torch.optim.Adam(network.parameters(), rate, fused=True)
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = rate * min(1, 2 - 2 * step / steps)
+        optimiser.zero_grad()
+        sum(terms().values()).backward()
+        optimiser.step()
+
+
+def gradients(loss, network):
+    """Whether any of the loss's gradient reaches the network."""
+    found = torch.autograd.grad(loss, list(network.parameters()), retain_graph=True, allow_unused=True)
+    return any(gradient is not None and gradient.any() for gradient in found)

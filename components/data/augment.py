@@ -74,8 +74,9 @@ def apply(draw: Draw, modalities: Mapping[str, Modality], crop: tuple[int, int],
     batch = {}
     for name, values in draw.values.items():
         modality = modalities[name]
-        warped = F.grid_sample(values.float(), grid, modality.interpolation, "reflection", align_corners=False)
-        encoded = modality.encode(warped)
+        if modality.spatial:
+            values = F.grid_sample(values.float(), grid, modality.interpolation, "reflection", align_corners=False)
+        encoded = modality.encode(values)
         encoded = modality.jitter(encoded, draw.jitter) if jitter else encoded
         batch[name] = encoded.to(torch.get_default_dtype(), memory_format=torch.channels_last)
     return batch

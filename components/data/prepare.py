@@ -106,7 +106,8 @@ def _read(config: DataConfig, scene: Scene) -> _Read:
         except UserError as error:
             read.problems.append(f"{path} {error}")
             continue
-        shapes[path] = picture.pixels.shape[:2]
+        if modality.spatial:
+            shapes[path] = picture.pixels.shape[:2]
         read.members[name] = shards.encode(pixels)
         if modality.kind == "image" and len(np.unique(pixels[::4, ::4, 0])) > 16:
             read.identity[name] = hashlib.sha1(name.encode() + read.members[name], usedforsecurity=False).digest()

@@ -29,7 +29,7 @@ def guess_modalities(root: Path) -> dict[str, dict[str, Any]]:
             f"{root} needs a folder of pictures for each of two modalities, as in train/photo/ and train/labels/; "
             f"found: {', '.join(guesses) or 'none'}"
         )
-    order = ("image", "labels", "depth")
+    order = ("image", "labels", "depth", "vector")
     return dict(sorted(guesses.items(), key=lambda item: order.index(item[1]["kind"])))
 
 
@@ -40,6 +40,8 @@ def _guess(name: str, paths: list[Path]) -> dict[str, Any]:
             pictures.append(read_picture(paths[index]))
     if not pictures:
         raise UserError(f"the pictures of '{name}', such as {paths[0]}, cannot be read")
+    if all(path.suffix == ".npy" for path in paths) and all(len(picture.pixels) == 1 for picture in pictures):
+        return {"kind": "vector"}
     samples = [picture.opaque()[::3, ::3] for picture in pictures]
     if any(word in name.lower() for word in _DEPTH_WORDS) and all(
         (s == s[..., :1]).all() or s.shape[2] == 1 for s in samples

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import PIL.Image
 
-from ..inference.translator import SavedRoute, Translator
+from ..inference.description import SavedRoute
+from ..inference.translator import Translator
 from ..modalities import Scores
 from ..networks.weights import DINOV2, INCEPTION, VGG16
 from .backbones import Backbones
-from .grids import grid, showcase
-from .judge import Judge
+from .grids import COLUMNS, grid, showcase
+from .judge import MAX_REFERENCE_SCENES, Judge
 from .realism import Realism
+from .sampling import draws, reference, sample_grid, sample_scores
 from .scoring import Scorer, Split, lower_is_better
 from .similarity import COMPARISONS, comparisons
 
@@ -45,11 +47,23 @@ def evaluate(
 ) -> dict[str, Evaluation]:
     """Routes whose source the split lacks are left out. Without pairs, a route gets the metrics that need none."""
     split = Split(shards, "test", translator.description.size)
-    return {
-        route.name: _evaluate_route(translator, route, split, judge, backbones, COSTLY if costly is None else costly)
+    costly = COSTLY if costly is None else costly
+    evaluations = {
+        route.name: _evaluate_route(translator, route, split, judge, backbones, costly)
         for route in translator.description.routes
         if split.stored.having(route.source) and (routes is None or route.name in routes)
     }
+    cheap = sample_scores(translator, split)
+    for sampler in (sampler for sampler in translator.description.samplers if sampler.name in cheap):
+        scenes = reference(split, sampler, MAX_REFERENCE_SCENES)
+        realism = Realism(judge, backbones, split.stored.manifest, "", sampler.target, costly)
+        if translator.description.modalities[sampler.target].pictorial:
+            for drawn in draws(translator, sampler, split, scenes):
+                realism.add(drawn.samples, None)
+        scores = cheap[sampler.name] | realism.scores() | {"scenes": len(scenes), "pairs": 0}
+        sheet = Sheet(sample_grid(translator, sampler, split), [""] * COLUMNS)
+        evaluations[sampler.name] = Evaluation(scores, {"samples": sheet})
+    return evaluations
 
 
 def _evaluate_route(

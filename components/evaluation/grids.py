@@ -5,17 +5,19 @@ from pathlib import Path
 
 import PIL.Image
 import torch
+from torch import Tensor
 
 from ..data.store import spread
-from ..inference.translator import SavedRoute, Translator
+from ..inference.description import SavedRoute
+from ..inference.translator import Translator
 from .scoring import Split
 
-_COLUMNS, _GAP, _MAX_SIDE = 8, 2, 256
+COLUMNS, _GAP, _MAX_SIDE = 8, 2, 256
 
 
 def showcase(split: Split, route: SavedRoute) -> list[int]:
     """The scenes to show: the same ones for every run."""
-    return spread(split.stored.having(route.source, route.target) or split.stored.having(route.source), _COLUMNS)
+    return spread(split.stored.having(route.source, route.target) or split.stored.having(route.source), COLUMNS)
 
 
 def grid(translator: Translator, route: SavedRoute, split: Split, scenes: Sequence[int]) -> PIL.Image.Image:
@@ -25,11 +27,16 @@ def grid(translator: Translator, route: SavedRoute, split: Split, scenes: Sequen
     rows = [[source.draw(batch.source) for batch in batches], [target.draw(batch.prediction) for batch in batches]]
     if truths := [target.draw(batch.truth) for batch in batches if batch.truth is not None]:
         rows.append(truths)
-    shrink = min(1, _MAX_SIDE / max(split.stored.size))
-    height, width = (max(1, round(side * shrink)) for side in split.stored.size)
-    sheet = PIL.Image.new("RGB", (len(scenes) * (width + _GAP) - _GAP, len(rows) * (height + _GAP) - _GAP), "white")
+    return sheet_of([torch.cat(row) for row in rows])
+
+
+def sheet_of(rows: Sequence[Tensor]) -> PIL.Image.Image:
+    """Each row is a batch of 8-bit pictures."""
+    columns, _, *size = rows[0].shape
+    height, width = (max(1, round(side * min(1, _MAX_SIDE / max(size)))) for side in size)
+    sheet = PIL.Image.new("RGB", (columns * (width + _GAP) - _GAP, len(rows) * (height + _GAP) - _GAP), "white")
     for top, row in enumerate(rows):
-        for left, cell in enumerate(torch.cat(row).permute(0, 2, 3, 1).cpu().numpy()):
+        for left, cell in enumerate(row.permute(0, 2, 3, 1).cpu().numpy()):
             sheet.paste(
                 PIL.Image.fromarray(cell).resize((width, height)), (left * (width + _GAP), top * (height + _GAP))
             )

@@ -27,7 +27,7 @@ class Realism:
         self._judged = Scorer(manifest.modalities[source]) if self._head in judge.tensors else None
         self._features: dict[str, list[Tensor]] = {name: [] for name in _DISTANCES if name in wanted}
 
-    def add(self, pictures: Tensor, sources: Tensor) -> None:
+    def add(self, pictures: Tensor, sources: Tensor | None) -> None:
         """Both are batches of values."""
         rgb = self._image.rgb(self._image.encode(pictures))
         if "fid" in self._features:
@@ -35,7 +35,7 @@ class Realism:
         if "kid" in self._features:
             token, patches = self._backbones.dino(rgb)
             self._features["kid"] += token.cpu()
-            if self._judged:
+            if self._judged and sources is not None:
                 self._judged.add(self._judge.segment(self._target, self._source, patches, self._size), sources)
 
     def scores(self) -> Scores:

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from ..data.store import Store
-from ..inference.translator import SavedRoute, Translator
+from ..inference.description import SavedRoute
+from ..inference.translator import Translator
 from ..modalities import Modality, Scores
 
 Comparison = Callable[[Modality, Tensor, Tensor], Tensor]
 """A further metric: from a modality and two encoded batches, to one number per scene."""
 
-_LOWER_IS_BETTER = frozenset({"l1", "lpips", "fid", "kid", "rel", "log10", "rms"})
+_LOWER_IS_BETTER = frozenset({"l1", "lpips", "fid", "kid", "swd", "rel", "log10", "rms"})
 
 
 def lower_is_better(metric: str) -> bool:

@@ -8,9 +8,10 @@ from .base import Encoding, Modality, ModalityConfig, Scores
 from .depth import Depth, DepthConfig
 from .image import Image, ImageConfig
 from .labels import Labels, LabelsConfig
+from .vector import Vector, VectorConfig
 
-AnyModalityConfig = Annotated[ImageConfig | LabelsConfig | DepthConfig, Field(discriminator="kind")]
-AnyModality = Annotated[Image | Labels | Depth, Field(discriminator="kind")]
+AnyModalityConfig = Annotated[ImageConfig | LabelsConfig | DepthConfig | VectorConfig, Field(discriminator="kind")]
+AnyModality = Annotated[Image | Labels | Depth | Vector, Field(discriminator="kind")]
 
 __all__ = [
     "AnyModality",

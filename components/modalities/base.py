@@ -29,6 +29,9 @@ class ModalityConfig(Settings, ABC):
 
     kind: str
 
+    spatial: ClassVar[bool] = True
+    """Whether it has a height and a width."""
+
     @abstractmethod
     def pixels(self, picture: Picture) -> np.ndarray:
         """The part of a decoded file that this kind keeps."""
@@ -133,6 +136,14 @@ class Modality(ModalityConfig):
     def draw(self, values: Tensor) -> Tensor:
         """8-bit RGB pictures of a batch, for people."""
         return ((self.rgb(self.encode(values)) + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
+
+    def to_view(self, values: Tensor) -> Picture:
+        """That picture of a batch of one."""
+        return Picture(self.draw(values)[0].permute(1, 2, 0).cpu().numpy())
+
+    def summary(self, encoded: Tensor) -> Tensor:
+        """A vector for each scene, to serve as a condition."""
+        return encoded.mean((2, 3))
 
     @abstractmethod
     def tally(self, prediction: Tensor, truth: Tensor) -> Tensor:

@@ -73,7 +73,7 @@ class DepthConfig(ModalityConfig):
 
 
 class Depth(DepthConfig, Modality):
-    """Values are metres or disparities, and 0 in a hole. The encoding is logarithmic, from `near` (the least) to `far`."""
+    """Values are metres or disparities, and 0 in a hole. The encoding is logarithmic, from `near` up to `far`."""
 
     dtype: str = "uint16"
     near: PositiveFloat

@@ -28,6 +28,10 @@ class Picture(NamedTuple):
     """Whether the last channel is transparency."""
     lossy: bool = False
 
+    def array(self) -> np.ndarray:
+        """The pixels, without an axis for a single channel."""
+        return self.pixels[..., 0] if self.pixels.shape[2] == 1 else self.pixels
+
     def opaque(self) -> np.ndarray:
         return self.pixels[..., :-1] if self.alpha else self.pixels
 
@@ -43,7 +47,7 @@ def is_picture(path: Path) -> bool:
 def read_picture(path: Path) -> Picture:
     try:
         if path.suffix.lower() == ".npy":
-            return from_array(np.load(path, allow_pickle=False))
+            return from_array(np.atleast_2d(np.load(path, allow_pickle=False)))
         if path.suffix.lower() in TIFF:
             return _read_tiff(path)
         with Image.open(path) as image:
@@ -106,7 +110,7 @@ def lossless_suffixes(dtype: str, channels: int) -> tuple[str, ...]:
 
 
 def write_picture(path: Path, picture: Picture) -> None:
-    pixels = picture.pixels[..., 0] if picture.pixels.shape[2] == 1 else picture.pixels
+    pixels = picture.array()
     if path.suffix.lower() in TIFF:
         import tifffile
 

@@ -230,6 +230,10 @@ class Labels(LabelsConfig, Modality):
             prediction = prediction * ((wanted + 1e-3) / (given + 1e-3)).view(-1, 1, 1)
         return self.encode(self.decode(prediction)).to(prediction.dtype)
 
+    def summary(self, encoded: Tensor) -> Tensor:
+        """The class histogram, as roots so that small classes count."""
+        return 3 * super().summary(encoded).sqrt() - 1 if self.discrete else super().summary(encoded)
+
     def with_holes(self, prediction: Tensor, real: Tensor) -> Tensor:
         return prediction * real.sum(1, keepdim=True) if self.encoding == "onehot" else prediction
 

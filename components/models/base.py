@@ -13,6 +13,7 @@ from ..data.selection import Selection
 from ..errors import UserError
 from ..modalities import Modality
 from ..networks.lens import Features, Lens
+from ..networks.priors import Prior
 from .config import RunConfig
 
 Terms = dict[str, Tensor]
@@ -47,6 +48,15 @@ class Route(NamedTuple):
     network: str
 
 
+class Sampling(NamedTuple):
+    """A modality that a model draws from noise, and the name of the network that does it."""
+
+    target: str
+    network: str
+    prior: Prior
+    condition: str | None = None
+
+
 @dataclass(frozen=True)
 class Phase(Generic[Pass]):
     """One update: the networks that it changes, by name, and its loss terms."""
@@ -57,6 +67,8 @@ class Phase(Generic[Pass]):
     """The stages in which it runs. Unset, it runs in all."""
     partial: bool = False
     """Whether a step may leave some of its parameters unused."""
+    clip: float | None = None
+    """If set, each update ends with its networks' weights clipped to ± this."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,14 @@ class Task:
     size: tuple[int, int]
     crop: tuple[int, int]
     selection: Selection
+
+    def check_pairs(self, model: str) -> None:
+        if not self.selection.pairs:
+            raise UserError(f"{model} learns from scenes with {' and '.join(self.modalities)}, and this run has none")
+
+    def check_whole(self, model: str) -> None:
+        if self.crop != self.size:
+            raise UserError(f"{model} takes whole images of one size, so it can have no `crop`")
 
     def check_unpaired(self) -> None:
         for name, scenes in self.selection.unpaired.items():
@@ -91,6 +111,8 @@ class Model(nn.Module, ABC, Generic[Config, Pass]):
 
     summary: ClassVar[str]
     pair_use: ClassVar[PairUse]
+    modality_count: ClassVar[int] = 2
+    """The fewest that it takes."""
     schema: ClassVar[type[RunConfig]]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
 
@@ -109,13 +131,17 @@ class Model(nn.Module, ABC, Generic[Config, Pass]):
     @abstractmethod
     def routes(self) -> Sequence[Route]: ...
 
+    def samplers(self) -> Sequence[Sampling]:
+        return ()
+
     @abstractmethod
     def needs(self, step: int) -> Needs:
         """Which batches this step takes."""
 
-    @abstractmethod
     def steps_in(self, epochs: float) -> int:
-        """How many steps the first `epochs` epochs take."""
+        """How many steps the first `epochs` epochs take. An epoch goes once through the longest stream."""
+        selection = self.task.selection
+        return self.batches_of(epochs * max(len(selection.pairs), *map(len, selection.unpaired.values())))
 
     def lenses(self) -> Mapping[str, Lens]:
         """The lenses whose features come with each batch, by the modality that they look at."""

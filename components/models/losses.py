@@ -1,11 +1,12 @@
 """Loss terms that models share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..modalities import Modality
 from ..networks.pretrained import Vgg
 from .base import Terms
 
@@ -40,6 +41,21 @@ def fool_logistic(logits: Tensor) -> Tensor:
 def tell_apart_logistic(real_logits: Tensor, fake_logits: Tensor) -> Tensor:
     """A critic's cross-entropy."""
     return (fool_logistic(real_logits) + F.softplus(fake_logits).mean()) / 2
+
+
+def tell_sum(ones: Sequence[Tensor], zeros: Sequence[Tensor]) -> Tensor:
+    """Cross-entropies, summed over batches of logits that should be class 1 and batches that should be class 0."""
+    return torch.stack([*map(fool_logistic, ones), *(fool_logistic(-logits) for logits in zeros)]).sum()
+
+
+def squared_error(kind: Modality, prediction: Tensor, target: Tensor) -> Tensor:
+    """Summed over each scene's known pixels, and averaged over the scenes."""
+    return (kind.with_holes(prediction, target) - target).square().sum() / len(target)
+
+
+def kl_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
+    """From diagonal Gaussians to the standard one, summed over the dimensions and averaged over the scenes."""
+    return (mean.square() + log_variance.exp() - 1 - log_variance).sum(1).mean() / 2
 
 
 def perceptual(vgg: Vgg, prediction: Tensor, target: Tensor) -> Tensor:

@@ -7,13 +7,27 @@ from ..errors import UserError, unknown
 from ..settings import merge, parse
 from .base import Model
 from .config import RunConfig
+from .latent.aae import Aae
+from .latent.ae import Ae, Vae
+from .latent.avb import Avb
+from .latent.bigan import Ali, BiGan
+from .latent.cogan import CoGan
+from .latent.gan import DcGan, Gan
+from .latent.stackgan import StackGan
+from .latent.stackgan_pp import StackGanPp
+from .latent.vae_gan import VaeGan
 from .multimodal.baselines import EncDec, EncDecs
 from .multimodal.mae import Mae
 from .multimodal.multimodal import Multimodal
 from .tandem.model import Tandem
 from .translation.cyclegan import CycleGan
+from .translation.discogan import DiscoGan
+from .translation.dualgan import DualGan
 from .translation.hybrid import Hybrid
 from .translation.pix2pix import Pix2Pix
+from .translation.pix2pixhd import Pix2PixHd
+from .translation.triangle_gan import TriangleGan
+from .translation.unit import Unit
 
 MODELS: dict[str, type[Model[Any, Any]]] = {
     "tandem": Tandem,
@@ -24,6 +38,23 @@ MODELS: dict[str, type[Model[Any, Any]]] = {
     "enc_dec": EncDec,
     "enc_decs": EncDecs,
     "mae": Mae,
+    "pix2pixhd": Pix2PixHd,
+    "discogan": DiscoGan,
+    "dualgan": DualGan,
+    "unit": Unit,
+    "triangle_gan": TriangleGan,
+    "cogan": CoGan,
+    "ae": Ae,
+    "vae": Vae,
+    "gan": Gan,
+    "dcgan": DcGan,
+    "stackgan": StackGan,
+    "stackgan_pp": StackGanPp,
+    "vae_gan": VaeGan,
+    "aae": Aae,
+    "avb": Avb,
+    "ali": Ali,
+    "bigan": BiGan,
 }
 
 

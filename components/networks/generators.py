@@ -8,26 +8,43 @@ from torch import Tensor, nn
 from ..modalities import Modality
 from .codec import CodecConfig
 from .fusion import FusionConfig
+from .halves import BridgedConfig, EnhancedConfig
+from .latent import AutoEncoderConfig, DecoderConfig
 from .pyramid import PyramidConfig
 from .resnet import ResNetConfig
+from .stacked import StackedConfig
 from .unet import UNetConfig
 
 GeneratorConfig = Annotated[ResNetConfig | UNetConfig, Field(discriminator="type")]
 NetworkConfig = Annotated[
-    ResNetConfig | UNetConfig | PyramidConfig | CodecConfig | FusionConfig, Field(discriminator="type")
+    ResNetConfig
+    | UNetConfig
+    | PyramidConfig
+    | CodecConfig
+    | FusionConfig
+    | EnhancedConfig
+    | BridgedConfig
+    | AutoEncoderConfig,
+    Field(discriminator="type"),
 ]
 """Whatever can serve a saved model's route."""
+SamplerConfig = Annotated[DecoderConfig | StackedConfig, Field(discriminator="type")]
+"""Whatever can turn noise into a modality."""
 
 
 class Generator(nn.Module):
-    """Takes one modality, encoded, and gives another, encoded. A `body` that is given may share parts with others."""
+    """Takes noise or an encoded modality, and gives another. A `body` that is given may share parts with others."""
 
     def __init__(
-        self, config: NetworkConfig, source: Modality, target: Modality, body: nn.Module | None = None
+        self,
+        config: NetworkConfig | SamplerConfig,
+        source: Modality | None,
+        target: Modality,
+        body: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.config, self.target = config, target
-        self.body = config.build(source.width, target.width) if body is None else body
+        self.body = config.build(source.width if source else 0, target.width) if body is None else body
 
     def forward(self, encoded: Tensor, *extras: Any) -> Tensor:
         return self.target.activate(self.body(encoded, *extras), getattr(self.config, "leak", 0))

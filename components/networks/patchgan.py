@@ -41,6 +41,11 @@ class PatchGan(nn.Module):
             ]
         self.layers = initialise(nn.Sequential(*layers, nn.Conv2d(widths[-1], 1, 4, 1, 1)))
 
+    def features(self, x: Tensor) -> list[Tensor]:
+        """Each hidden layer's activations, and then the scores."""
+        outputs = [(layer, x := layer(x)) for layer in self.layers]
+        return [*(y for layer, y in outputs if isinstance(layer, nn.LeakyReLU)), x.to(torch.get_default_dtype())]
+
     def forward(self, candidate: Tensor, condition: Tensor | None = None) -> Tensor:
         scores: Tensor = self.layers(candidate if condition is None else torch.cat([candidate, condition], 1))
         return scores.to(torch.get_default_dtype())

@@ -10,6 +10,7 @@ INCEPTION = "timm/inception_v3.tv_in1k"
 RESNET18 = "timm/resnet18.a1_in1k"
 VGG16 = "timm/vgg16.tv_in1k"
 VGG19 = "timm/vgg19.tv_in1k"
+VGGS = {"vgg16": VGG16, "vgg19": VGG19}
 FILE = "model.safetensors"
 FOLDER_VARIABLE = "FEWPAIR_WEIGHTS"
 """Names a folder to look in first, for `<name>/model.safetensors`."""

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..inference.translator import Description, SavedRoute, Translator
+from ..inference.description import Description, SavedRoute, SavedSampler
+from ..inference.translator import Translator
 from ..models.base import Model
 from ..networks.pretrained import changing
 
@@ -14,13 +15,19 @@ from ..networks.pretrained import changing
 class Average:
     def __init__(self, model: Model[Any, Any]) -> None:
         self._decay = model.config.ema
-        routes, live = [], {}
+        routes, samplers, live = [], [], {}
         for source, target, name in model.routes():
             network: Any = model.get_submodule(name)
             routes.append(SavedRoute(source=source, target=target, network=network.config))
             live[routes[-1].name] = network
+        for target, name, prior, condition in model.samplers():
+            network = model.get_submodule(name)
+            samplers.append(SavedSampler(target=target, condition=condition, prior=prior, network=network.config))
+            live[samplers[-1].name] = network
         modalities: dict[str, Any] = dict(model.task.modalities)
-        description = Description(model=model.config.model, size=model.task.size, modalities=modalities, routes=routes)
+        description = Description(
+            model=model.config.model, size=model.task.size, modalities=modalities, routes=routes, samplers=samplers
+        )
         self._translator = Translator(description, copy.deepcopy(live))
         self._live = [tensor.detach() for tensor in changing(nn.ModuleDict(live)).values()]
         self._mean = [tensor.detach() for tensor in changing(self._translator.networks).values()]

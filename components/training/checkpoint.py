@@ -23,7 +23,9 @@ class State:
 
     def __init__(self, model: nn.Module, step: Step, copies: Mapping[str, nn.Module], device: torch.device) -> None:
         own = {f"model/{key}": tensor for key, tensor in changing(model).items()}
-        self._weights = {key: tensor for key, tensor in own.items() if isinstance(tensor, nn.Parameter)}
+        self._weights: dict[str, Tensor] = {
+            key: tensor for key, tensor in own.items() if isinstance(tensor, nn.Parameter)
+        }
         self._buffers = {key: tensor for key, tensor in own.items() if key not in self._weights}
         self._weights |= {f"{name}/{k}": v for name, copy in copies.items() for k, v in changing(copy).items()}
         self._step, self._device = step, device

@@ -30,6 +30,9 @@ def build_model(kind: type[Model[Any, Any]], config: RunConfig, shards: Path) ->
     )
     torch.manual_seed(config.seed)
     model = kind(config, task)
+    conditions = {sampler.condition for sampler in model.samplers()}
+    for name in (name for name in config.modalities if not task.modalities[name].spatial and name not in conditions):
+        raise UserError(f"'{name}' is a vector, which can only be the condition of stackgan or stackgan_pp")
     networks = [name for phase in model.phases() for name in phase.networks]
     for key, names in (("lr_scale", config.lr_scale), ("no_decay", config.no_decay)):
         for name in names:

@@ -1,6 +1,7 @@
 """One training step: augment, run the model's forward pass, and update each phase's networks in turn."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -48,6 +49,8 @@ class Step:
                 for name, network in zip(phase.networks, loss.networks, strict=True)
             ]
             self.optimisers.append(build_optimiser(model.config, groups, device))
+            if phase.clip:
+                self.optimisers[-1].register_step_post_hook(partial(_clip, _trainable(loss.networks), phase.clip))
 
     def groups(self) -> Iterator[dict[str, Any]]:
         return (group for optimiser in self.optimisers for group in optimiser.param_groups)
@@ -88,3 +91,9 @@ class Step:
 
 def _trainable(network: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in network.parameters() if parameter.requires_grad]
+
+
+@torch.no_grad()
+def _clip(parameters: list[Any], limit: float, *_: Any) -> None:
+    torch._foreach_clamp_min_(parameters, -limit)
+    torch._foreach_clamp_max_(parameters, limit)

@@ -9,6 +9,7 @@ import torch
 from ..data.store import spread
 from ..errors import UserError, unknown
 from ..evaluation.grids import grid, showcase
+from ..evaluation.sampling import sample_grid, sample_scores
 from ..evaluation.scoring import Comparison, Scorer, Split
 from ..evaluation.similarity import COMPARISONS, comparisons
 from ..inference.translator import Translator
@@ -24,6 +25,12 @@ class Validation:
             f"{source}_to_{target}": spread(self._split.stored.having(source, target), MAX_SCENES)
             for source, target, _ in model.routes()
         }
+        self._pairs |= {
+            f"noise_to_{target}": scenes
+            if len(scenes := self._split.stored.having(target, *filter(None, [given]))) > 1
+            else []
+            for target, _, _, given in model.samplers()
+        }
         self.pairs = len({scene for scenes in self._pairs.values() for scene in scenes})
         self.metric = self._choose_metric(model)
         """What picks the best weights. If it is None, the last ones are kept."""
@@ -37,14 +44,15 @@ class Validation:
         targets = {f"{source}_to_{target}": model.task.modalities[target] for source, target, _ in model.routes()}
         # Labels and depth have one right answer, so their scores say more than a picture's.
         routes = sorted(targets, key=lambda route: targets[route].pictorial)
-        wanted = model.config.select or f"{routes[0]}/{targets[routes[0]].headline}"
+        drawn = [f"noise_to_{sampler.target}/swd" for sampler in model.samplers()]
+        wanted = model.config.select or (f"{routes[0]}/{targets[routes[0]].headline}" if routes else drawn[0])
         if wanted == "last":
             return None
         known = [
             f"{route}/{name}"
             for route in routes
             for name in (*targets[route].metrics, *(COMPARISONS if targets[route].pictorial else ()))
-        ]
+        ] + drawn
         if not (matches := [metric for metric in known if wanted in (metric, metric.rpartition("/")[2])]):
             raise UserError(f"select: {unknown('metric', wanted, [*known, 'last'])}")
         return matches[0] if self._pairs[matches[0].rpartition("/")[0]] else None
@@ -59,10 +67,13 @@ class Validation:
                 assert batch.truth is not None
                 scorer.add(batch.prediction, batch.truth)
             scores |= {f"{route.name}/{name}": v for name, v in scorer.scores().items() if isinstance(v, float)}
+        for name, own in sample_scores(translator, self._split).items():
+            scores |= {f"{name}/{key}": value for key, value in own.items()}
         return scores
 
     def pictures(self, translator: Translator) -> dict[str, PIL.Image.Image]:
-        return {
+        samplers = (sampler for sampler in translator.description.samplers if self._pairs[sampler.name])
+        return {sampler.name: sample_grid(translator, sampler, self._split) for sampler in samplers} | {
             route.name: grid(translator, route, self._split, scenes)
             for route in translator.description.routes
             if (scenes := showcase(self._split, route))

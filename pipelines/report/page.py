@@ -17,7 +17,7 @@ from .routes import route_grid
 from .sweep import sweep_section
 from .titles import TITLES, route_title
 
-_CURVES = ("miou", "pixel_accuracy", "rel", "delta1", "lpips", "l1")
+_CURVES = ("miou", "pixel_accuracy", "rel", "delta1", "lpips", "l1", "swd")
 
 
 def _series(summary: Mapping[str, Any], key: str) -> plots.Curve:

@@ -57,7 +57,7 @@ def _route(route: str, winners: Sequence[Mapping[str, Any]], summary: Mapping[st
     lines: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for trial in scored:
         lines[trial["run"]][trial["pairs"]].append(trial["test"][route][metric])
-    scenes = scored[0]["test"][route]["scenes" if metric in ("judge_miou", "fid") else "pairs"]
+    scenes = scored[0]["test"][route]["scenes" if metric in ("judge_miou", "fid", "swd") else "pairs"]
     title = f"{route_title(route)}: {TITLES[metric]} {'↓' if lower_is_better(metric) else '↑'}"
     runs = summary["runs"]
     flat = [run for run in lines if not runs[run]["uses_pairs"]]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-_HEADLINES = ("miou", "rel", "judge_miou", "lpips", "fid")
+_HEADLINES = ("miou", "rel", "judge_miou", "lpips", "fid", "swd")
 TITLES = {
     "miou": "mIoU",
     "pixel_accuracy": "Pixel accuracy",
@@ -13,6 +13,8 @@ TITLES = {
     "lpips": "LPIPS",
     "fid": "FID",
     "kid": "KID",
+    "swd": "SWD",
+    "agreement": "Agreement",
     "l1": "L1",
     "psnr": "PSNR",
     "ssim": "SSIM",

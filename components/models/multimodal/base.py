@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, permutations
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import NonNegativeFloat, field_validator
 from torch import nn
@@ -40,7 +40,7 @@ class ByName(nn.ModuleList):
 
     def __init__(self, modules: Mapping[str, nn.Module]) -> None:
         super().__init__(modules.values())
-        self.named = dict(modules)
+        self.named: dict[str, Any] = dict(modules)
 
 
 def _in_turn(sizes: Mapping[Group, int], position: float) -> Group:
@@ -64,7 +64,7 @@ class Mixed(Model[Config, Pass]):
         groups = {config.modalities: task.selection.pairs, **task.selection.groups}
         sizes = {group: len(scenes) for group, scenes in groups.items() if scenes and self.learns_from(group)}
         self._together = {group: size for group, size in sizes.items() if len(group) > 1}
-        self._alone = {group: size for group, size in sizes.items() if len(group) == 1}
+        self._alone: dict[Group, int] = {group: size for group, size in sizes.items() if len(group) == 1}
         for name in config.modalities:
             if not any(name in group for group in self._together):
                 raise UserError(f"{config.model} needs scenes that pair '{name}' with another modality, and has none")

@@ -40,12 +40,11 @@ class Mae(Mixed[MaeConfig, Batch]):
     def __init__(self, config: MaeConfig, task: Task) -> None:
         super().__init__(config, task)
         kinds, shape = task.modalities, FusionConfig(size=task.size, hidden=config.hidden)
-        if task.crop != task.size:
-            raise UserError("mae takes whole images of one size, so it can have no `crop`")
+        task.check_whole(config.model)
         if sum(kind.width for kind in kinds.values()) * task.size[0] * task.size[1] * config.hidden > _MAX_WEIGHTS:
             raise UserError("mae's fully connected layers would be too large; lower `size` or `hidden`")
-        self.encoders: Any = ByName({name: Inlet(shape, kind.width) for name, kind in kinds.items()})
-        self.decoders: Any = ByName({name: Outlet(shape, kind.width) for name, kind in kinds.items()})
+        self.encoders = ByName({name: Inlet(shape, kind.width) for name, kind in kinds.items()})
+        self.decoders = ByName({name: Outlet(shape, kind.width) for name, kind in kinds.items()})
         self.served = nn.ModuleList()
         for source, target in self.ends():
             body = path(self.encoders.named[source], self.decoders.named[target])

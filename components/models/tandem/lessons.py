@@ -72,7 +72,7 @@ class Painting(NamedTuple):
     real_features: Sequence[Tensor]
 
     def weighted(self, losses: Tensor) -> Tensor:
-        weights = F.adaptive_avg_pool2d(self.weights, losses.shape[2:])
+        weights = F.adaptive_avg_pool2d(self.weights, (losses.shape[2], losses.shape[3]))
         return (losses.mean(1, keepdim=True) * weights).mean()
 
 

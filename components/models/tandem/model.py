@@ -140,7 +140,3 @@ class Tandem(Model[TandemConfig, Lesson]):
         if not self._paired:
             return UNPAIRED
         return Needs(paired=True, unpaired=True) if self._guessed and step >= _PAIRS_FIRST * self.steps else PAIRED
-
-    def steps_in(self, epochs: float) -> int:
-        selection = self.task.selection
-        return self.batches_of(epochs * max(len(selection.pairs), *map(len, selection.unpaired.values())))

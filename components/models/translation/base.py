@@ -12,6 +12,7 @@ from ..config import RunConfig
 PAPER_DATA: dict[str, Any] = {"size": 256, "encoding": "palette", "augment": {"zoom": 286 / 256, "flip": True}}
 """What pix2pix published and the later models kept: 256×256 crops of 286×286, mirrored, with labels as colours."""
 
+SMALL_RESNET = {"width": 16, "levels": 3, "blocks": 2, "outer_kernel": 3, "up_kernel": 4, "padding": "zeros"}
 SMALL_TRAINING: dict[str, Any] = {
     "augment": {"zoom": (1, 1.4), "flip": True, "jitter": 0.1},
     "batch_size": 2,
@@ -35,17 +36,17 @@ class TranslationConfig(TwoModalities):
     critic: PatchGanConfig = PatchGanConfig()
 
 
-Config = TypeVar("Config", bound=TranslationConfig)
+Config = TypeVar("Config", bound=TwoModalities)
 
 
 class Translation(Model[Config, Pass]):
-    def __init__(self, config: Config, task: Task) -> None:
+    def __init__(self, config: Config, task: Task, generator: GeneratorConfig) -> None:
         super().__init__(config, task)
-        task.check_crop("generator", config.generator.smallest, config.generator.multiple)
-        task.check_crop("critic", config.critic.smallest)
+        task.check_crop("generator", generator.smallest, generator.multiple)
         self.x_name, self.y_name = config.modalities
         self.x, self.y = task.modalities[self.x_name], task.modalities[self.y_name]
-        self.to_y = Generator(config.generator, self.x, self.y)
+        self.to_y = Generator(generator, self.x, self.y)
 
-    def new_critic(self, inputs: int) -> PatchGan:
-        return PatchGan(self.config.critic, inputs)
+    def new_critic(self, shape: PatchGanConfig, inputs: int) -> PatchGan:
+        self.task.check_crop("critic", shape.smallest)
+        return PatchGan(shape, inputs)

@@ -16,14 +16,14 @@ from torch import Tensor
 
 from ...data.loader import PAIRED, UNPAIRED, Needs
 from ...networks.pretrained import Vgg
-from ...networks.weights import VGG16, VGG19
+from ...networks.weights import VGGS
 from ..base import Phase, Task, Terms
 from ..losses import fool, perceptual, tell_apart
 from ..pool import Pool
-from .cyclegan import PAPER, SMALL, Cycle, CycleConfig, CycleGan, CycleLambdas
+from .cyclegan import PAPER, SMALL, CycleConfig, CycleGan, CycleLambdas
+from .two_way import Cycle
 
 _CONDITIONAL = ("conditional_x", "conditional_y")
-_VGG = {"vgg16": VGG16, "vgg19": VGG19}
 
 
 class HybridLambdas(CycleLambdas):
@@ -45,7 +45,7 @@ class HybridConfig(CycleConfig):
     vgg: Literal["vgg16", "vgg19"] = "vgg19"
 
     def pretrained(self) -> list[str]:
-        return [_VGG[self.vgg]] if self.lambdas.perceptual else []
+        return [VGGS[self.vgg]] if self.lambdas.perceptual else []
 
 
 class Hybrid(CycleGan[HybridConfig]):
@@ -69,10 +69,10 @@ class Hybrid(CycleGan[HybridConfig]):
     def __init__(self, config: HybridConfig, task: Task) -> None:
         super().__init__(config, task)
         width = self.x.width + self.y.width
-        self.conditional_x, self.conditional_y = self.new_critic(width), self.new_critic(width)
+        self.conditional_x, self.conditional_y = (self.new_critic(config.critic, width) for _ in range(2))
         self.pool_xy, self.pool_yx = (Pool(config.conditional_pool, width, task.crop) for _ in range(2))
         if config.lambdas.perceptual:
-            self.vgg = Vgg(_VGG[config.vgg], position=0)
+            self.vgg = Vgg(VGGS[config.vgg], position=0)
 
         pairs, unpaired = len(task.selection.pairs), max(map(len, task.selection.unpaired.values()))
         # The scenes in an epoch of each part. With no pairs, or nothing else, both parts are of one sort.

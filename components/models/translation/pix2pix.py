@@ -7,7 +7,6 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from ...data.loader import PAIRED, Needs
-from ...errors import UserError
 from ...networks.generators import GeneratorConfig
 from ...networks.unet import UNetConfig
 from ...settings import merge
@@ -50,10 +49,9 @@ class Pix2Pix(Translation[Pix2PixConfig, Translated]):
     }
 
     def __init__(self, config: Pix2PixConfig, task: Task) -> None:
-        super().__init__(config, task)
-        if not task.selection.pairs:
-            raise UserError("pix2pix learns from pairs alone, and this run has none; try hybrid or cyclegan")
-        self.critic = self.new_critic(self.y.width + self.x.width)
+        super().__init__(config, task, config.generator)
+        task.check_pairs(config.model)
+        self.critic = self.new_critic(config.critic, self.y.width + self.x.width)
 
     def forward(self, batch: Batch) -> Translated:
         x, y = batch.paired[self.x_name], batch.paired[self.y_name]
@@ -73,6 +71,3 @@ class Pix2Pix(Translation[Pix2PixConfig, Translated]):
 
     def needs(self, step: int) -> Needs:
         return PAIRED
-
-    def steps_in(self, epochs: float) -> int:
-        return self.batches_of(epochs * len(self.task.selection.pairs))

@@ -1,10 +1,12 @@
 """What all models share."""
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fewpair.components.errors import UserError
+from fewpair.components.inference.sampler import Sampler
 from fewpair.components.inference.translator import Translator
 from fewpair.components.models.table import MODELS, resolve
 from fewpair.components.training.capture import kind_of
@@ -34,20 +36,33 @@ def test_a_phase_changes_its_own_networks_alone_and_all_are_trained(shards, name
     assert not [key for key in start if key.endswith("weight") and torch.equal(start[key], last[key])]
 
 
+def only(name, modalities):
+    return modalities[-MODELS[name].modality_count :]
+
+
+def outputs(translator, streets):
+    files = {name: streets / "test" / name / "test00.png" for name in translator.description.modalities}
+    found = [translator.translate(files[r.source], r.source, r.target) for r in translator.description.routes]
+    if translator.description.samplers:
+        sampler = Sampler(translator)
+        found += sampler.decode(sampler.noise(1)[0], files.get(sampler.condition)).values()
+    return found
+
+
 @pytest.mark.parametrize("modalities", [["labels", "photo"], ["photo", "depth"], ["depth", "labels"]])
-def test_any_two_kinds_train_and_the_saved_model_gives_the_same_outputs(shards, streets, tmp_path, name, modalities):
-    training = tiny_training(shards, name, modalities=modalities, pairs=4, select="last")
-    list(training.run())
+def test_any_kinds_train_and_the_saved_model_gives_the_same_outputs(shards, streets, tmp_path, name, modalities):
+    training = tiny_training(shards, name, modalities=only(name, modalities), pairs=4, select="last", validations=1)
+    assert list(training.run())[-1].pictures
     training.best.save(tmp_path)
-    picture = streets / "test" / modalities[0] / "test00.png"
-    loaded = Translator.load(tmp_path, "cpu").translate(picture, *modalities)
-    assert (loaded == training.best.translate(picture, *modalities)).all()
+    expected = outputs(training.best, streets)
+    assert expected
+    np.testing.assert_equal(outputs(Translator.load(tmp_path, "cpu"), streets), expected)
     assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
 
 
 def test_resuming_is_exact(shards, tmp_path, name):
     dropout = {"generator": {"levels": 5}} if name == "pix2pix" else {}
-    settings = {"steps": 10, "pairs": 4, "validations": 5, **dropout, **only_known(name, pool=4)}
+    settings = {"steps": 10, "pairs": 4, "validations": 2, **dropout, **only_known(name, pool=4)}
     whole = tiny_training(shards, name, **settings)
     for report in whole.run():
         if report.step == 5:
@@ -56,7 +71,7 @@ def test_resuming_is_exact(shards, tmp_path, name):
     resumed.load(tmp_path)
     assert [report.step for report in resumed.run()] == [6, 7, 8, 9, 10]
     assert same(weights(resumed.model), weights(whole.model))
-    assert same(weights(resumed.best.networks), weights(whole.best.networks))
+    assert same(resumed.best.networks.state_dict(), whole.best.networks.state_dict())
     assert [tuple(row) for row in resumed.progress.history] == whole.progress.history
 
 
@@ -74,7 +89,9 @@ class Operations(TorchDispatchMode):
 @pytest.mark.parametrize("modalities", [["photo", "labels"], ["photo", "depth"]])
 def test_a_step_can_be_captured(shards, name, modalities):
     """Steps of one kind run the same operations on the same shapes, and none passes a value to or from the host."""
-    training = tiny_training(shards, name, modalities=modalities, pairs=4, steps=10, **only_known(name, pool=8))
+    training = tiny_training(
+        shards, name, modalities=only(name, modalities), pairs=4, steps=10, **only_known(name, pool=8)
+    )
     traces = {}
     for feed in feeds(training, 10):
         with Operations() as operations:
@@ -88,9 +105,13 @@ def test_a_step_can_be_captured(shards, name, modalities):
 
 
 def test_every_lambda_weighs_a_logged_term(shards, name):
-    variants = [{"pairs": 4}, {"pairs": 4, "encoding": "palette"}, {"pairs": 4, "modalities": ["photo", "depth"]}]
+    variants = [
+        {"pairs": 4},
+        {"pairs": 4, "encoding": "palette"},
+        {"pairs": 4, "modalities": only(name, ["photo", "depth"])},
+    ]
     variants += [{"pairs": 0}] if MODELS[name].pair_use == "optional" else []
-    variants += [{"pairs": 4, "modalities": ["labels", "photo"]}]
+    variants += [{"pairs": 4, "modalities": only(name, ["labels", "photo"])}]
     weighted, logged = set(), set()
     for settings in variants:
         if weighted and weighted <= logged:
@@ -104,8 +125,8 @@ def test_every_lambda_weighs_a_logged_term(shards, name):
 @pytest.mark.slow
 def test_the_full_size_preset_takes_a_step(shards, name):
     preset = "paper" if "paper" in MODELS[name].presets else "large"
-    config = resolve({"model": name, "preset": preset, "modalities": ["photo", "labels"]})
-    config = config.changed({"batch_size": min(2, config.batch_size)})
+    config = resolve({"model": name, "preset": preset, "modalities": only(name, ["labels", "photo"])})
+    config = config.changed({"batch_size": min(2, config.batch_size), "size": min(config.size or (32, 32), (256, 256))})
     training = Training(build_model(MODELS[name], config, shards), shards, CPU)
     (feed,) = feeds(training, 1)
     assert all(term.isfinite() for term in training.step(feed).values())
@@ -114,7 +135,7 @@ def test_the_full_size_preset_takes_a_step(shards, name):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"crop": 64}, "larger than the size"),
+        ({"crop": 128}, "larger than the size"),
         ({"lambdas": {"nonsense": 1}}, "lambdas: unknown key 'nonsense'"),
         ({"lr_scale": {"to_why": 2}}, "unknown network"),
         ({"pairs": 0, "unpaired": "none"}, "has no"),

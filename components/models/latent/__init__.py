@@ -1,0 +1,1 @@
+"""Models with a latent vector: auto-encoders, GANs and their mixtures."""

@@ -1,0 +1,16 @@
+import pytest
+import torch
+
+from fewpair.components.evaluation.sampling import agreement, sliced_wasserstein
+
+FIRST, SECOND = torch.randn(2, 100, 1, 32, 32, generator=torch.Generator().manual_seed(0))
+
+
+def test_swd_ignores_order_and_sees_a_change_of_distribution():
+    assert sliced_wasserstein(FIRST, FIRST.flip(0)) == 0
+    assert 5 * sliced_wasserstein(FIRST, SECOND) < sliced_wasserstein(FIRST, 2 * SECOND)
+
+
+def test_agreement_is_1_for_matching_outputs_and_0_for_unrelated_ones():
+    assert agreement((FIRST, SECOND), (FIRST, SECOND)) == 1
+    assert agreement((FIRST, SECOND.roll(1, 0)), (FIRST, SECOND)) == pytest.approx(0, abs=0.15)
