@@ -16,7 +16,7 @@ import typer
 from microscopy import write_microscopy
 from trials import Result, Trial, backbones, judge_of, run, sharded, table, without_val
 
-from fewpair.components.data.layout import Scene
+from fewpair.components.data.scenes import Scene
 from fewpair.components.data.selection import read_names
 from fewpair.components.data.store import Store
 from fewpair.components.evaluation.coverage import suggest

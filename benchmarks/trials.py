@@ -17,8 +17,9 @@ import torch
 from filelock import FileLock
 
 from fewpair.components.data.config import DataConfig
-from fewpair.components.data.layout import Scene
-from fewpair.components.data.prepare import list_scenes, prepare
+from fewpair.components.data.layouts import list_scenes
+from fewpair.components.data.prepare import prepare
+from fewpair.components.data.scenes import Scene
 from fewpair.components.data.shards import Manifest
 from fewpair.components.data.store import Store
 from fewpair.components.evaluation.backbones import Backbones

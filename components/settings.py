@@ -1,7 +1,7 @@
 """The base of every typed config, and errors that name the key at fault."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError, model_validator
 
@@ -20,6 +20,10 @@ def _square(value: Any) -> Any:
 
 Size = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_square)]
 """Height and width. One number stands for a square."""
+SizeOrNative = Annotated[
+    tuple[PositiveInt, PositiveInt] | Literal["native"],
+    BeforeValidator(lambda value: value if value == "native" else _square(value)),
+]
 
 
 class Settings(BaseModel):

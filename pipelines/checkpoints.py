@@ -1,6 +1,7 @@
 """A run's checkpoints in storage. One counts only once every rank has written its part."""
 
 import tempfile
+import time
 from pathlib import Path
 
 import torch.distributed as dist
@@ -15,6 +16,20 @@ _COMPLETE = "complete"
 class Checkpoints:
     def __init__(self, storage: Storage, fingerprint: str) -> None:
         self._storage, self._key = storage, f"checkpoints/{fingerprint}"
+        self._request, self._asked, self._interrupted = f"interrupts/{fingerprint}", time.monotonic(), False
+
+    def interrupt(self) -> None:
+        """Ask the workers, wherever they are, to save and stop."""
+        self._storage.write(f"{self._request}/request", b"")
+
+    def withdraw_interrupt(self) -> None:
+        self._storage.remove(self._request)
+
+    def interrupted(self) -> bool:
+        """It asks storage once a second at most."""
+        if not self._interrupted and time.monotonic() > self._asked + 1:
+            self._asked, self._interrupted = time.monotonic(), self._storage.exists(f"{self._request}/request")
+        return self._interrupted
 
     def restore(self, training: Training) -> None:
         """Load the newest, if there is one."""

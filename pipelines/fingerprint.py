@@ -4,11 +4,10 @@ A file changes exactly when its stage's resolved settings, input files or code d
 the code may be installed anywhere, and the settings name the data folders and the lists of pairs.
 """
 
-from pathlib import Path
 from typing import Any
 
 from ..components.data.config import DEMO
-from ..components.data.layout import modality_folders, pictures_in
+from ..components.data.layouts import layout_of
 from ..components.models.config import RunConfig
 from ..components.models.table import MODELS
 from ..components.stored import digest
@@ -33,11 +32,11 @@ def of_sweep(sweep: Sweep) -> str:
 def _raw_files(workspace: Workspace) -> list[Any]:
     data, listed = workspace.params.data, []
     for source in data.folders if data.path != DEMO else ():
-        root = workspace.home / Path(source.path).expanduser()
-        for folder in modality_folders(root):
-            for path in pictures_in(folder.path):
-                stat = path.stat() if path.exists() else path.lstat()
-                listed.append((str(path.relative_to(root)), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+        layout = layout_of(source, workspace.home)
+        files = {found.path for found in layout.find(source.only or list(data.modalities))}
+        for path in sorted({*files, *layout.root.glob("*.mat")}):
+            stat = path.stat() if path.exists() else path.lstat()
+            listed.append((str(path.relative_to(layout.root)), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     return listed
 
 

@@ -64,29 +64,35 @@ def _git(folder: Path, *arguments: str) -> bool:
 
 
 def _params_for(folder: Path, data: Path, ignore: str | None, pairs: str | None) -> str:
-    from ..components.data.config import DataConfig
-    from ..components.data.layout import find_scenes, unmatched_hint
+    from ..components.data.config import DataConfig, Source
+    from ..components.data.layouts import layout_of
+    from ..components.data.layouts.folders import unmatched_hint
     from ..components.data.selection import read_names
-    from ..components.data.survey import guess_modalities
+    from ..components.data.survey import survey
     from ..components.settings import parse
 
     def written(path: Path) -> str:
         return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
 
-    modalities = guess_modalities(data)
+    layout = layout_of(Source(path=str(data)), folder)
+    modalities, native, scenes = survey(layout)
+    say(f"{data} is read as {layout.title}")
     labels = [guess for guess in modalities.values() if guess["kind"] == "labels"]
     if ignore and not labels:
         raise UserError("--ignore applies to label maps, and the data seems to have none")
     for guess in labels if ignore else ():
         guess["ignore"] = int(ignore) if ignore and ignore.lstrip("-").isdecimal() else ignore
     parse(DataConfig, {"path": str(data), "modalities": modalities}, "data")
-    scenes = find_scenes(data, modalities)
     both = list(modalities)[:2]
     training = [scene for scene in scenes if scene.split == "train"]
     paired = sum(all(name in scene.files for name in both) for scene in training)
     for name, guess in modalities.items():
         say(f"{name}: {sum(name in scene.files for scene in scenes)} files, taken for {guess['kind']}")
     say(unmatched_hint(scenes) or f"{paired} training scenes have both {both[0]} and {both[1]}")
+    if native:
+        say(
+            "The images are large, so they are kept at their own resolution, as tiles. To shrink them, set `data.size`."
+        )
     chosen: Any = pairs or "all"
     if pairs and pairs != "all" and not pairs.isdecimal():
         read_names(Path(pairs))
@@ -96,6 +102,7 @@ def _params_for(folder: Path, data: Path, ignore: str | None, pairs: str | None)
     return environment.from_string(_template("params.yaml.jinja")).render(
         path=written(data),
         modalities=modalities,
+        native=native,
         both=both,
         paired=paired,
         complete=paired and chosen != "0" and paired == sum(len(scene.files) == len(modalities) for scene in training),

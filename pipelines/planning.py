@@ -59,7 +59,7 @@ def check(work: Work) -> Checked:
     selection = model.task.selection
     keeping = f"keeping the best by {validation.metric}" if validation.metric else "keeping the final weights"
     summary = (
-        f"{work.name}: {config.model} ({config.preset}) for {model.steps} steps on {len(selection.pairs)} pairs "
+        f"{work.name}: {config.model} ({config.preset}) for {model.steps} steps on {selection.pair_count} pairs "
         f"and {selection.extra} unpaired scenes, with {validation.pairs} validation pairs, {keeping}"
     )
-    return Checked(summary, len(selection.pairs), validation.metric, weights)
+    return Checked(summary, selection.pair_count, validation.metric, weights)

@@ -2,7 +2,8 @@
 
 from ..components.data.config import DEMO
 from ..components.data.demo.write import MODALITIES, write_demo
-from ..components.data.prepare import list_scenes, prepare
+from ..components.data.layouts import list_scenes
+from ..components.data.prepare import prepare
 from ..components.errors import UserError, unknown
 from .console import progress, say
 from .workspace import Workspace, replacing
@@ -15,7 +16,7 @@ def run_prepare(workspace: Workspace) -> None:
     if config.path == DEMO:
         for name in config.modalities.keys() - set(MODALITIES):
             raise UserError(f"data.modalities: the demo has an {unknown('modality', name, MODALITIES)}")
-        if max(config.size) > _MAX_DEMO_SIDE:
+        if config.size == "native" or max(config.size) > _MAX_DEMO_SIDE:
             raise UserError(f"data.size: the demo is rendered at {_MAX_DEMO_SIDE} on a side at most")
         say(f"Rendering the demo's street scenes into {workspace.state / DEMO}")
         with replacing(workspace.state / DEMO) as folder:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..components.data.layout import pictures_in
+from ..components.data.scenes import pictures_in
 from ..components.errors import UserError
 from ..components.hardware import DeviceChoice
 from ..components.inference.sampler import Sampler

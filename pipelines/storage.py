@@ -59,13 +59,17 @@ class Storage:
         written = f"{target}.{uuid.uuid4().hex}.partial" if self._local else target
         if self._local:
             self.system.create_dir(str(Path(target).parent))
-        if isinstance(content, Path):
-            fs.copy_files(str(content.resolve()), written, fs.LocalFileSystem(), self.system)
-        else:
-            with self.system.open_output_stream(written, compression=None) as stream:
-                stream.write(content)
-        if self._local:
-            self.system.move(written, target)
+        try:
+            if isinstance(content, Path):
+                fs.copy_files(str(content.resolve()), written, fs.LocalFileSystem(), self.system)
+            else:
+                with self.system.open_output_stream(written, compression=None) as stream:
+                    stream.write(content)
+            if self._local:
+                self.system.move(written, target)
+        finally:
+            if self._local:
+                Path(written).unlink(missing_ok=True)
 
     def upload(self, folder: Path, key: str) -> None:
         for path in sorted(path for path in folder.rglob("*") if path.is_file()):

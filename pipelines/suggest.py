@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
 import PIL.Image
@@ -38,12 +39,15 @@ def run_suggest(workspace: Workspace, count: int, run: str | None, modality: str
     if not (candidates := sorted({*store.having(modality)} - {*paired})):
         say("Every scene is paired already, so these are the best to use as `pairs`.")
         candidates, paired = paired, []
+    # A scene that is stored as tiles goes by its middle one.
+    tiles = (list(own) for _, own in groupby(candidates, lambda i: store.entries[i].scene))
+    candidates = [own[len(own) // 2] for own in tiles]
     if count > len(candidates):
         raise UserError(f"--count is {count}, and there are {len(candidates)} '{modality}' images to choose from")
     backbones = Backbones(pick_device(params.compute.device))
     chosen = suggest(store, modality, candidates, paired, count, backbones, lambda parts: progress(parts, "Looking"))
 
-    names = "\n".join(store.entries[scene].name for scene in chosen)
+    names = "\n".join(store.entries[scene].scene for scene in chosen)
     listed.parent.mkdir(parents=True, exist_ok=True)
     listed.write_text(names + "\n", encoding="utf-8")
     _contact_sheet(store, modality, chosen).save(sheet)
@@ -59,6 +63,6 @@ def _contact_sheet(store: Store, modality: str, scenes: Sequence[int]) -> PIL.Im
     for number, (scene, cell) in enumerate(zip(scenes, cells, strict=True)):
         left, top = number % columns * width, number // columns * height
         sheet.paste(cell, (left, top))
-        caption = f"{number + 1}. {store.entries[scene].name[-28:]}"
+        caption = f"{number + 1}. {store.entries[scene].scene[-28:]}"
         PIL.ImageDraw.Draw(sheet).text((left, top + cell.height + 1), caption, fill="black")
     return sheet

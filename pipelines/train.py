@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from ..components.errors import UserError
 from .cluster.embedded import embedded_ray
 from .cluster.placement import Placement, place, this_machine
-from .console import say
+from .console import say, warn
 from .planning import Site, check
 from .progress import TrainingBar
 from .tracked_run import TrackedRun
@@ -28,6 +28,20 @@ def train_on_ray(work: Work, placement: Placement, tracked: TrackedRun | None) -
 
 
 def run_train(workspace: Workspace, name: str) -> None:
+    """DVC deletes a run's model before this starts, so a failure says where the copy in storage is."""
+    workspace.params.run(name)
+    latest = workspace.state / "latest" / name
+    try:
+        work = _train(workspace, name)
+    except BaseException:
+        if latest.is_file() and not (workspace.results / name / MODEL).exists():
+            warn(f"The previous model of {name} is in {workspace.storage.path(latest.read_text(encoding='utf-8'))}")
+        raise
+    latest.parent.mkdir(parents=True, exist_ok=True)
+    latest.write_text(f"{work.key}/{MODEL}", encoding="utf-8")
+
+
+def _train(workspace: Workspace, name: str) -> Work:
     config = workspace.params.run(name)
     work = Site.of(workspace).plan(name, config)
     if work.finished:
@@ -50,3 +64,4 @@ def run_train(workspace: Workspace, name: str) -> None:
         (folder / file).write_bytes(work.storage.read(f"{work.key}/{file}"))
     Tracker.of(workspace).run(name, work.fingerprint).catch_up(work)
     say(f"{name}: kept the weights of step {work.record()['best_step']} in results/{name}/{MODEL}")
+    return work

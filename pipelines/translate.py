@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from ..components.data.layout import match_key, pictures_in
+from ..components.data.scenes import match_key, pictures_in
 from ..components.errors import UserError, listing
 from ..components.hardware import DeviceChoice
 from ..components.inference.translator import Translator

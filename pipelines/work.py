@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-import torch.distributed as dist
 
 from ..components.models.config import RunConfig
 from ..components.models.table import MODELS
@@ -74,19 +73,23 @@ class Work:
         if rank == 0 and training.progress.history:  # Whatever the driver may have missed before a crash.
             for event in self._events(training.progress.history, training.model.steps):
                 send(event)
-        stop = [False]
-        for report in training.run():
-            if rank == 0:
-                send(event := self._publish(report))
-                stop = [bool(is_hopeless and report.validated and is_hopeless(event))]
-            if workers > 1 and is_hopeless and report.validated:
-                dist.broadcast_object_list(stop)
-            if stop[0]:
+        hopeless = False
+        for report in training.run(checkpoints.interrupted):
+            event = self._publish(report) if rank == 0 and report.metrics else None
+            if event:
+                send(event)
+            if (
+                is_hopeless
+                and report.validated
+                and (hopeless := training.on_any_rank(bool(event and is_hopeless(event))))
+            ):
                 break
             if report.checkpoint_due and report.step < report.steps:
                 checkpoints.save(training, rank)
+                if training.on_any_rank(checkpoints.interrupted()):
+                    return
         if rank == 0:
-            if not stop[0]:
+            if not hopeless:
                 self._finish(training)
             checkpoints.remove()
 
@@ -109,7 +112,7 @@ class Work:
             "fingerprint": self.fingerprint,
             "data_hash": self.inputs.data_hash,
             "settings": self.config.model_dump(mode="json") | {"lambdas": model.lambdas, "steps": model.steps},
-            "pairs": len(model.task.selection.pairs),
+            "pairs": model.task.selection.pair_count,
             "unpaired": model.task.selection.extra,
             "val_pairs": training.validation.pairs,
             "select": training.validation.metric,

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
+import tifffile
 import torch
 
 from fewpair.components.data.config import DataConfig
 from fewpair.components.data.demo.render import render
-from fewpair.components.data.prepare import list_scenes, prepare
+from fewpair.components.data.layouts import list_scenes
+from fewpair.components.data.prepare import prepare
 from fewpair.components.data.selection import Selection
 from fewpair.components.modalities import Image
 from fewpair.components.models.base import Task
@@ -56,6 +58,12 @@ def save(path, pixels, **options):
     image = pixels if isinstance(pixels, PIL.Image.Image) else PIL.Image.fromarray(pixels)
     image.save(path, **options)
     return path
+
+
+def save_geotiff(path, pixels, nodata):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tags = [(33550, "d", 3, (0.5, 0.5, 0)), (33922, "d", 6, (0, 0, 0, 4e5, 5e6, 0)), (42113, "s", 0, str(nodata))]
+    tifffile.imwrite(path, pixels, extratags=[*tags, (34735, "H", 8, (1, 1, 0, 1, 3072, 0, 1, 32633))])
 
 
 def noise(seed=0, shape=(16, 16, 3)):

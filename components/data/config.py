@@ -1,12 +1,14 @@
 """The `data` section of `params.yaml`."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from ..errors import unknown
 from ..modalities import AnyModalityConfig
-from ..settings import Settings, Size
+from ..settings import Settings, SizeOrNative
 
 DEMO = "demo"
 MAX_SIDE = 8192
@@ -30,6 +32,10 @@ class Source(Settings):
     """Goes before the names of its scenes, if there are several sources. Unset, it is the folder's name."""
     unpaired: bool = False
     """Never match this source's files by name."""
+    only: tuple[Name, ...] = ()
+    """The modalities to take from it. Unset, all."""
+    classes: Literal[13, 40] = 13
+    """For NYU Depth V2."""
 
     @model_validator(mode="before")
     @classmethod
@@ -44,10 +50,15 @@ class Source(Settings):
 class DataConfig(Settings):
     path: str | None = None
     sources: tuple[Source, ...] = ()
-    size: Size = (128, 128)
+    size: SizeOrNative = (128, 128)
+    tile: int = Field(256, ge=16, le=MAX_SIDE)
+    """The side of the stored tiles, if `size` is native."""
     modalities: dict[Name, AnyModalityConfig] = Field(min_length=1)
     hold_out: float = Field(0.1, ge=0, lt=0.5)
     """The share of training scenes that goes to `val`, and to `test`, if the data has no such split."""
+    group_by: str | None = None
+    """A regular expression. Scenes whose names give the same match, or first group, stay in one split."""
+    skip_bad_files: bool = False
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -55,10 +66,20 @@ class DataConfig(Settings):
             raise ValueError("give either `path` or `sources`")
         if len({source.prefix for source in self.sources}) < len(self.sources):
             raise ValueError("two sources have the same folder name; give each a `name`")
-        if max(self.size) > MAX_SIDE:
+        for name in (name for source in self.sources for name in source.only if name not in self.modalities):
+            raise ValueError(f"a source's `only` has an {unknown('modality', name, self.modalities)}")
+        try:
+            re.compile(self.group_by or "")
+        except re.error as error:
+            raise ValueError(f"`group_by` is no regular expression: {error}") from None
+        if max(self.stored_size) > MAX_SIDE:
             raise ValueError(f"`size` may be {MAX_SIDE} on a side at most")
         return self
 
     @property
     def folders(self) -> tuple[Source, ...]:
         return self.sources or (Source(path=str(self.path)),)
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        return (self.tile, self.tile) if self.size == "native" else self.size

@@ -1,49 +1,39 @@
 """Read every scene once, on all cores, and write the shards."""
 
-import hashlib
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from statistics import median_low
+from typing import Any
 
 from ..errors import UserError, listing
 from ..hardware import cores
 from ..modalities import Modality
-from ..modalities.files import read_picture
 from ..stored import write_json
 from . import shards
 from .config import DataConfig
-from .layout import SPLITS, Scene, find_scenes, unmatched_hint
+from .layouts.folders import unmatched_hint
+from .reading import Read, read_scene
+from .scenes import SPLITS, Scene
 from .splits import hold_out
 
-_ASPECT_TOLERANCE = 0.02
+
+def _read_some(config: DataConfig, scenes: Sequence[Scene]) -> list[Read]:
+    return [read_scene(config, scene) for scene in scenes]
 
 
-class _Read(NamedTuple):
-    members: dict[str, bytes]
-    measures: dict[str, Any]
-    identity: dict[str, bytes]
-    """A hash of each image that is detailed enough to be met only once."""
-    problems: list[str]
-
-
-def list_scenes(config: DataConfig, base: Path) -> list[Scene]:
-    """The scenes of every source, with relative paths taken from `base`."""
-    several = len(config.folders) > 1
-    return [
-        scene
-        for source in config.folders
-        for scene in find_scenes(
-            base / Path(source.path).expanduser(),
-            config.modalities,
-            prefix=f"{source.prefix}/" if several else "",
-            match=not source.unpaired,
-        )
-    ]
+def _read_all(config: DataConfig, scenes: Sequence[Scene]) -> Iterator[Read]:
+    """In order, and only a little ahead of the writer, so that memory stays bounded."""
+    workers, step = min(cores(), len(scenes)), 1 if config.size == "native" else 8
+    ahead: deque[Future[list[Read]]] = deque()
+    with ProcessPoolExecutor(workers) as pool:
+        for start in range(0, len(scenes), step):
+            ahead.append(pool.submit(_read_some, config, scenes[start : start + step]))
+            if len(ahead) > 2 * workers:
+                yield from ahead.popleft().result()
+        while ahead:
+            yield from ahead.popleft().result()
 
 
 def prepare(
@@ -57,32 +47,41 @@ def prepare(
         if not any(name in scene.files for scene in scenes if scene.split == "train"):
             raise UserError(f"data.modalities.{name}: no training scene has a file in a folder called '{name}'")
     notes = [hint] if (hint := unmatched_hint(scenes)) else []
-    notes += hold_out(scenes, config.hold_out)
+    notes += hold_out(scenes, config.hold_out, config.group_by)
     writers = {split: shards.SplitWriter(folder, split) for split in SPLITS}
     train: dict[str, dict[Path, Any]] = defaultdict(dict)
     held_out: dict[str, dict[Path, Any]] = defaultdict(dict)
     seen: dict[bytes, dict[str, Path]] = defaultdict(dict)
-    problems = []
-    with ProcessPoolExecutor(min(cores(), len(scenes))) as pool:
-        results = pool.map(partial(_read, config), scenes, chunksize=8)
-        for read, scene in zip(progress(results), scenes, strict=True):
-            problems += read.problems
-            if not problems:
-                writers[scene.split].add(scene.name, read.members)
-            for name, measure in read.measures.items():
-                (train if scene.split == "train" else held_out)[name][scene.files[name]] = measure
-            for name, identity in read.identity.items():
-                seen[identity][scene.split] = scene.files[name]
+    problems, sizes = [], []
+    for read, scene in zip(progress(_read_all(config, scenes)), scenes, strict=True):
+        problems += read.problems
+        if read.problems:
+            continue
+        for name, members in read.samples.items() if config.skip_bad_files or not problems else ():
+            writers[scene.split].add(name, members)
+        for name, measure in read.measures.items():
+            (train if scene.split == "train" else held_out)[name][scene.place(name)] = measure
+        for name, identity in read.identity.items():
+            seen[identity][scene.split] = scene.place(name)
+        sizes += [read.size] if scene.split == "train" else []
     splits = {split: writer.finish() for split, writer in writers.items()}
+
+    if problems and config.skip_bad_files and train.keys() == config.modalities.keys():
+        notes.append(f"The scenes of these files were skipped:{listing(problems)}")
+        problems = []
+    advice = "mend them, or set `data.skip_bad_files: true`" if problems else "remove one of each"
     problems += [
         f"{paths['train']} (train) and {paths['test']} (test) are the same image, which would flatter the scores"
         for paths in seen.values()
         if "train" in paths and "test" in paths
     ]
     if problems:
-        raise UserError(f"these files cannot be used:{listing(problems)}")
+        raise UserError(f"these files cannot be used; {advice}:{listing(problems)}")
     modalities: dict[str, Any] = {name: _fit(config, name, train[name], held_out[name]) for name in config.modalities}
-    manifest = shards.Manifest(size=config.size, modalities=modalities, splits=splits, notes=notes)
+    originals: Any = "native" if config.size == "native" else tuple(map(median_low, zip(*sizes, strict=True)))
+    manifest = shards.Manifest(
+        size=config.stored_size, originals=originals, modalities=modalities, splits=splits, notes=notes
+    )
     write_json(folder / shards.MANIFEST, manifest.model_dump(mode="json"))
     return manifest
 
@@ -92,27 +91,3 @@ def _fit(config: DataConfig, name: str, train: dict[Path, Any], held_out: dict[P
         return config.modalities[name].fit(train, held_out)
     except UserError as error:
         raise UserError(f"data.modalities.{name}: {error}") from None
-
-
-def _read(config: DataConfig, scene: Scene) -> _Read:
-    read = _Read({}, {}, {}, [])
-    shapes = {}
-    for name, path in scene.files.items():
-        modality = config.modalities[name]
-        try:
-            picture = read_picture(path)
-            pixels = modality.resize(modality.pixels(picture), config.size)
-            read.measures[name] = modality.measure(pixels, picture)
-        except UserError as error:
-            read.problems.append(f"{path} {error}")
-            continue
-        if modality.spatial:
-            shapes[path] = picture.pixels.shape[:2]
-        read.members[name] = shards.encode(pixels)
-        if modality.kind == "image" and len(np.unique(pixels[::4, ::4, 0])) > 16:
-            read.identity[name] = hashlib.sha1(name.encode() + read.members[name], usedforsecurity=False).digest()
-    aspects = [width / height for height, width in shapes.values()]
-    if aspects and max(aspects) / min(aspects) > 1 + _ASPECT_TOLERANCE:
-        sizes = " and ".join(f"{path} ({width}×{height})" for path, (height, width) in shapes.items())
-        read.problems.append(f"{sizes} differ in aspect ratio, so they cannot be aligned")
-    return read

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from ..errors import UserError, listing
 from ..modalities.files import SUFFIXES
 from ..stored import fraction
-from .layout import match_key
+from .scenes import match_key
 from .shards import Entry
 
 Pairs = Literal["all"] | int | tuple[str, ...]
@@ -22,6 +22,12 @@ class Selection(NamedTuple):
     groups: Mapping[tuple[str, ...], list[int]] = {}
     """The scenes besides the pairs, by the modalities that they bring together. It takes three for that to be more
     than one: a scene that has two of them keeps both."""
+    further_tiles: int = 0
+    """How many of `pairs` are not the first tile of their scene."""
+
+    @property
+    def pair_count(self) -> int:
+        return len(self.pairs) - self.further_tiles
 
     @property
     def extra(self) -> int:
@@ -46,15 +52,19 @@ def select(
     entries: Sequence[Entry], modalities: Sequence[str], pairs: Pairs, seed: int, unpaired: Unpaired
 ) -> Selection:
     complete = [i for i, entry in enumerate(entries) if all(name in entry.members for name in modalities)]
+    tiles = defaultdict(list)
+    for i in complete:
+        tiles[entries[i].scene].append(i)
     if isinstance(pairs, tuple):
-        chosen = _named(entries, complete, pairs)
+        names = _named(list(tiles), pairs)
     elif pairs == "all":
-        chosen = complete
-    elif pairs > len(complete):
-        have = f"the training split has {len(complete)} scenes with {' and '.join(modalities)}"
+        names = list(tiles)
+    elif pairs > len(tiles):
+        have = f"the training split has {len(tiles)} scenes with {' and '.join(modalities)}"
         raise UserError(f"pairs: {pairs} were asked for, and {have}")
     else:  # One order for each seed, so that smaller subsets lie within larger ones.
-        chosen = sorted(sorted(complete, key=lambda i: fraction("pair", seed, entries[i].name))[:pairs])
+        names = sorted(tiles, key=lambda name: fraction("pair", seed, name))[:pairs]
+    chosen = sorted(i for name in names for i in tiles[name])
 
     lent = sorted(unpaired if isinstance(unpaired, tuple) else () if unpaired == "none" else modalities)
     streams: dict[str, list[int]] = {name: [] for name in modalities}
@@ -63,24 +73,29 @@ def select(
         has = [name for name in lent if name in entry.members]
         together = tuple(name for name in modalities if name in has)
         if len(has) > 1 and unpaired != "both":
-            has = [has[int(fraction("lend", entry.name) * len(has))]]
+            has = [has[int(fraction("lend", entry.scene) * len(has))]]
         for name in has:
             streams[name].append(i)
         if i not in paired:
             for group in [(name,) for name in has] if i in whole or not has else [together]:
                 groups[group].append(i)
     # A modality with no unpaired images of its own borrows the pairs' halves.
-    return Selection(chosen, {name: scenes or chosen for name, scenes in streams.items()}, dict(sorted(groups.items())))
+    return Selection(
+        chosen,
+        {name: scenes or chosen for name, scenes in streams.items()},
+        dict(sorted(groups.items())),
+        len(chosen) - len(names),
+    )
 
 
-def _named(entries: Sequence[Entry], complete: Sequence[int], names: Sequence[str]) -> list[int]:
+def _named(scenes: Sequence[str], names: Sequence[str]) -> list[str]:
     """A name may carry its file's extension, and may leave out its source or folder if no other scene ends so."""
-    exact = {match_key(entries[i].name): i for i in complete}
+    exact = {match_key(scene): scene for scene in scenes}
     endings = defaultdict(list)
-    for key, i in exact.items():
+    for key, scene in exact.items():
         parts = key.split("/")
         for start in range(1, len(parts)):
-            endings["/".join(parts[start:])].append(i)
+            endings["/".join(parts[start:])].append(scene)
     chosen, problems = set(), []
     for name in names:
         key = match_key(name).replace("\\", "/")
@@ -90,7 +105,7 @@ def _named(entries: Sequence[Entry], complete: Sequence[int], names: Sequence[st
         if len(matches) == 1:
             chosen.add(matches[0])
         elif matches:
-            problems.append(f"'{name}' could be {' or '.join(entries[i].name for i in matches)}")
+            problems.append(f"'{name}' could be {' or '.join(matches)}")
         else:
             problems.append(f"'{name}' is missing, lacks a modality, or is in val or test")
     if problems:

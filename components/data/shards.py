@@ -15,11 +15,13 @@ from pydantic import BaseModel
 
 from ..errors import UserError
 from ..modalities import AnyModality
-from ..settings import Size, parse
+from ..settings import Size, SizeOrNative, parse
 from ..stored import digest, read_json, read_versioned, write_json
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+TILE = "//"
+"""Parts a scene's name from the place of one of its tiles."""
 SHARD_BYTES = 256 * 2**20
 
 
@@ -30,6 +32,11 @@ class Entry(NamedTuple):
     shard: str
     members: dict[str, tuple[int, int, int]]
     """For each modality: byte offset, length and CRC-32."""
+
+    @property
+    def scene(self) -> str:
+        """The name of the scene that it is, or is a tile of."""
+        return self.name.partition(TILE)[0]
 
 
 class Split(BaseModel):
@@ -42,6 +49,8 @@ class Split(BaseModel):
 class Manifest(BaseModel):
     format: int = FORMAT
     size: Size
+    originals: SizeOrNative | None = None
+    """The median size of the training files, or native if they were not resized."""
     modalities: dict[str, AnyModality]
     splits: dict[str, Split]
     notes: list[str] = []
@@ -54,7 +63,7 @@ class Manifest(BaseModel):
 
     @property
     def data_hash(self) -> str:
-        return digest(self.model_dump(mode="json", exclude={"notes"}))
+        return digest(self.model_dump(mode="json", exclude={"notes", *([] if self.originals else ["originals"])}))
 
 
 def encode(pixels: np.ndarray) -> bytes:

@@ -1,51 +1,73 @@
-"""A quick look at a data folder, to guess what its modalities are."""
+"""A quick look at a data folder, to guess its modalities and the size to store them at."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import UserError
 from ..modalities.colours import pack
-from ..modalities.files import Picture, read_picture
-from .layout import match_key, modality_folders, pictures_in
+from ..modalities.files import Picture
+from .layouts.base import Layout
+from .scenes import Scene
 from .store import spread
 
-_SAMPLES, _FEW_VALUES = 12, 64
-_LABEL_WORDS, _DEPTH_WORDS = ("label", "mask", "seg", "annot", "class"), ("depth", "disp")
+_SAMPLES, _FEW_VALUES, _LARGE_SIDE = 12, 64, 1024
+_LABEL_WORDS, _DEPTH_WORDS = ("label", "mask", "seg", "annot", "class", "inst"), ("depth", "disp")
+_ORDER = ("image", "labels", "depth", "vector")
 
 
-def guess_modalities(root: Path) -> dict[str, dict[str, Any]]:
-    """The `data.modalities` section for a folder, with images first."""
-    names: dict[str, str] = {}
-    files: dict[str, list[Path]] = defaultdict(list)
-    for folder in modality_folders(root):
-        files[names.setdefault(match_key(folder.modality), folder.modality)] += pictures_in(folder.path)
-    guesses = {name: _guess(name, paths) for name, paths in files.items() if paths}
-    if len(guesses) < 2:
+class Survey(NamedTuple):
+    modalities: dict[str, dict[str, Any]]
+    """The `data.modalities` section, with images first."""
+    native: bool
+    """Whether shrinking would lose what the images are about."""
+    scenes: list[Scene]
+
+
+def survey(layout: Layout) -> Survey:
+    if len(known := layout.modalities()) < 2:
         raise UserError(
-            f"{root} needs a folder of pictures for each of two modalities, as in train/photo/ and train/labels/; "
-            f"found: {', '.join(guesses) or 'none'}"
+            f"{layout.root} needs a folder of pictures for each of two modalities, as in train/photo/ and "
+            f"train/labels/; found: {', '.join(known) or 'none'}"
         )
-    order = ("image", "labels", "depth", "vector")
-    return dict(sorted(guesses.items(), key=lambda item: order.index(item[1]["kind"])))
+    scenes, guesses, large = layout.scenes(known), {}, []
+    for name, settings in known.items():
+        if settings is None:
+            pictures = _samples(name, [scene for scene in scenes if name in scene.files])
+            settings = _guess(name, pictures)
+            large += [_is_survey_image(picture) for picture in pictures if settings["kind"] == "image"]
+        guesses[name] = dict(settings)
+    ordered = dict(sorted(guesses.items(), key=lambda item: _ORDER.index(item[1]["kind"])))
+    return Survey(ordered, bool(large) and all(large), scenes)
 
 
-def _guess(name: str, paths: list[Path]) -> dict[str, Any]:
-    pictures: list[Picture] = []
-    for index in spread(range(len(paths)), _SAMPLES):
+def _samples(name: str, scenes: Sequence[Scene]) -> list[Picture]:
+    pictures = []
+    for index in spread(range(len(scenes)), _SAMPLES):
         with suppress(UserError):  # `prepare` lists every unreadable file.
-            pictures.append(read_picture(paths[index]))
+            pictures.append(scenes[index].read(name))
     if not pictures:
-        raise UserError(f"the pictures of '{name}', such as {paths[0]}, cannot be read")
-    if all(path.suffix == ".npy" for path in paths) and all(len(picture.pixels) == 1 for picture in pictures):
+        raise UserError(f"the pictures of '{name}', such as {scenes[0].place(name)}, cannot be read")
+    return pictures
+
+
+def _is_survey_image(picture: Picture) -> bool:
+    """Large, and not an oblong JPEG: a camera's photo is a scene, which tiles would cut up."""
+    height, width = picture.pixels.shape[:2]
+    return min(height, width) >= _LARGE_SIDE and not (picture.lossy and height != width)
+
+
+def _guess(name: str, pictures: list[Picture]) -> dict[str, Any]:
+    if all(len(picture.pixels) == 1 and picture.pixels.dtype.kind == "f" for picture in pictures):
         return {"kind": "vector"}
     samples = [picture.opaque()[::3, ::3] for picture in pictures]
     if any(word in name.lower() for word in _DEPTH_WORDS) and all(
         (s == s[..., :1]).all() or s.shape[2] == 1 for s in samples
     ):
+        if "disp" in name.lower():
+            return {"kind": "depth", "disparity": True}
         return {"kind": "depth", "scale": 0.001 if samples[0].dtype == np.uint16 else 1.0}
     if any(picture.lossy for picture in pictures) or any(s.shape[2] not in (1, 3) for s in samples):
         return {"kind": "image"}

@@ -54,7 +54,8 @@ class DepthConfig(ModalityConfig):
         pixels = picture.colours()
         if pixels.shape[2] > 1 and not (pixels == pixels[..., :1]).all():
             raise UserError("is a colour picture, and a depth map has one number per pixel")
-        return pixels[..., :1]
+        missing = picture.missing()
+        return pixels[..., :1] if missing is None else np.where(missing, 0, pixels[..., :1])
 
     def measure(self, pixels: np.ndarray, picture: Picture) -> _Measure:
         known = pixels[self._known(pixels)].astype(np.float64) - self.offset

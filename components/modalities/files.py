@@ -1,7 +1,7 @@
 """Picture files to arrays of height × width × channels, and back, with no loss of depth or channels."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -15,6 +15,7 @@ PHOTO_SUFFIXES = (".png", *TIFF, ".jpg", ".jpeg", ".webp", ".bmp")
 MAX_PIXELS = 2**28
 Image.MAX_IMAGE_PIXELS = None  # MAX_PIXELS stands in for Pillow's limit, which real aerial tiles pass.
 
+_GEO_TAGS, _NODATA_TAG = (33550, 33922, 34264, 34735, 34736, 34737), 42113
 _CONVERSIONS = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB", "LAB": "RGB", "HSV": "RGB", "PA": "RGBA"}
 
 
@@ -27,6 +28,18 @@ class Picture(NamedTuple):
     alpha: bool = False
     """Whether the last channel is transparency."""
     lossy: bool = False
+    nodata: float | None = None
+    """The value that a GeoTIFF has in all channels where it knows nothing."""
+    georeferencing: tuple[Any, ...] = ()
+    """A GeoTIFF's tags, as tifffile writes them."""
+
+    def missing(self) -> np.ndarray | None:
+        """Where it knows nothing, as height × width × 1."""
+        if self.nodata is None:
+            return None
+        return np.asarray(
+            (np.isnan(self.pixels) if np.isnan(self.nodata) else self.pixels == self.nodata).all(2, keepdims=True)
+        )
 
     def array(self) -> np.ndarray:
         """The pixels, without an axis for a single channel."""
@@ -90,13 +103,18 @@ def _read_tiff(path: Path) -> Picture:
     with tifffile.TiffFile(path) as file:
         series, page = file.series[0], file.pages.first
         _check_size(page.imagelength, page.imagewidth)
+        tags = (page.tags[code] for code in _GEO_TAGS if code in page.tags)
+        geo: dict[str, Any] = {
+            "georeferencing": tuple((tag.code, tag.dtype, tag.count, tag.value, True) for tag in tags),
+            "nodata": float(page.tags[_NODATA_TAG].value) if _NODATA_TAG in page.tags else None,
+        }
         if page.photometric in (tifffile.PHOTOMETRIC.PALETTE, tifffile.PHOTOMETRIC.SEPARATED):
             with Image.open(path) as image:
-                return from_pillow(image)
+                return from_pillow(image)._replace(**geo)
         pixels = np.moveaxis(series.asarray(), [series.axes.index("Y"), series.axes.index("X")], [0, 1])
         # Writers tag any fourth channel as alpha, so it is taken for transparency only where it is fully opaque.
         alpha = pixels.dtype == np.uint8 and pixels.shape[2:] in ((2,), (4,)) and bool((pixels[..., -1] == 255).all())
-        return from_array(pixels)._replace(alpha=alpha, lossy=page.compression == tifffile.COMPRESSION.JPEG)
+        return from_array(pixels)._replace(alpha=alpha, lossy=page.compression == tifffile.COMPRESSION.JPEG, **geo)
 
 
 def _check_size(height: int, width: int) -> None:
@@ -115,7 +133,10 @@ def write_picture(path: Path, picture: Picture) -> None:
         import tifffile
 
         photometric = "rgb" if pixels.shape[2:] == (3,) else "minisblack"
-        tifffile.imwrite(path, pixels, photometric=photometric, planarconfig="contig" if pixels.ndim == 3 else None)
+        nodata = [] if picture.nodata is None else [(_NODATA_TAG, "s", 0, f"{picture.nodata:.17g}", True)]
+        layout: Any = "contig" if pixels.ndim == 3 else None
+        tags = [*picture.georeferencing, *nodata]
+        tifffile.imwrite(path, pixels, photometric=photometric, planarconfig=layout, extratags=tags)
         return
     image = Image.fromarray(pixels)
     if picture.palette is not None:

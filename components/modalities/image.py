@@ -29,6 +29,10 @@ def _scale_of(dtype: np.dtype) -> str:
     return "8 bits" if dtype == np.uint8 else "fractions" if dtype.kind == "f" else "counts"
 
 
+def _nothing(dtype: np.dtype) -> np.ndarray:
+    return np.array(np.nan if dtype.kind == "f" else 0, dtype)
+
+
 class ImageConfig(ModalityConfig):
     kind: Literal["image"] = "image"
     channels: PositiveInt | None = None
@@ -36,7 +40,11 @@ class ImageConfig(ModalityConfig):
 
     def pixels(self, picture: Picture) -> np.ndarray:
         keep_alpha = picture.alpha and self.channels == picture.pixels.shape[2]
-        return self._conform(picture.pixels if keep_alpha else picture.colours())
+        pixels = picture.pixels if keep_alpha else picture.colours()
+        if (missing := picture.missing()) is not None and missing.any():  # Such a value must not stretch the range.
+            known = pixels[~missing[..., 0]]
+            pixels = np.where(missing, np.nanmin(known, 0) if len(known) else _nothing(pixels.dtype), pixels)
+        return self._conform(pixels)
 
     def _conform(self, pixels: np.ndarray) -> np.ndarray:
         found = pixels.shape[2]
@@ -62,6 +70,8 @@ class ImageConfig(ModalityConfig):
         channels = pixels.shape[2]
         if pixels.dtype == np.uint8:
             return _Measure("uint8", np.zeros(channels), np.full(channels, 255.0))
+        if (missing := picture.missing()) is not None and missing.all():
+            return _Measure(pixels.dtype.name, np.full(channels, np.inf), np.full(channels, -np.inf))
         flat = pixels.reshape(-1, channels).astype(np.float64)
         known = np.isfinite(flat)
         low, high = flat.min(0, where=known, initial=np.inf), flat.max(0, where=known, initial=-np.inf)

@@ -33,6 +33,7 @@ class _Measure(NamedTuple):
     codes: list[int]
     coloured: bool
     palette: dict[int, int]
+    nodata: float | None
 
 
 class LabelsConfig(ModalityConfig):
@@ -72,7 +73,7 @@ class LabelsConfig(ModalityConfig):
         if len(codes) > MAX_CLASSES:
             raise UserError(f"holds {len(codes)} different values, and a label map may have {MAX_CLASSES}")
         colours = [] if picture.palette is None else pack(picture.palette[codes]).tolist()
-        return _Measure(codes.tolist(), coloured, dict(zip(codes.tolist(), colours, strict=False)))
+        return _Measure(codes.tolist(), coloured, dict(zip(codes.tolist(), colours, strict=False)), picture.nodata)
 
     def fit(self, train: Mapping[Path, _Measure], held_out: Mapping[Path, _Measure]) -> "Labels":
         files = {**train, **held_out}
@@ -86,7 +87,11 @@ class LabelsConfig(ModalityConfig):
         for path, measure in files.items():
             for code in measure.codes:
                 first_seen.setdefault(code * 0x010101 if coloured and not measure.coloured else code, path)
-        found = sorted(first_seen.keys() - set(self.ignore))
+        nodata = {
+            int(m.nodata) for m in files.values() if not coloured and m.nodata is not None and m.nodata in m.codes
+        }
+        ignore = (*self.ignore, *sorted(nodata - {*self.ignore, *(self.classes or ())}))
+        found = sorted(first_seen.keys() - set(ignore))
         declared = self.classes or {code: _spell(code, coloured) for code in found}
         if strays := [f"{first_seen[code]} holds {_spell(code, coloured)}" for code in found if code not in declared]:
             raise UserError(f"these values are in neither `classes` nor `ignore`:{listing(strays)}")
@@ -98,7 +103,7 @@ class LabelsConfig(ModalityConfig):
         spare = distinct_colours(len(classes))
         colours = [code if coloured else palette.get(code, other) for code, other in zip(classes, spare, strict=True)]
         return Labels(
-            ignore=self.ignore,
+            ignore=ignore,
             classes=classes,
             saved_as="colours" if coloured else "palette" if palette else "ids",
             colours=tuple(colours if len(set(colours)) == len(colours) else spare),

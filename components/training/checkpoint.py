@@ -73,4 +73,7 @@ class State:
 
 
 def _write(tensors: Mapping[str, Tensor], path: Path) -> None:
-    save_file({key: tensor.detach().contiguous() for key, tensor in tensors.items()}, path)
+    try:
+        save_file({key: tensor.detach().contiguous() for key, tensor in tensors.items()}, path)
+    except SafetensorError as error:
+        raise UserError(f"the checkpoint could not be written, and the one before it is kept: {error}") from None

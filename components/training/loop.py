@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +28,8 @@ from .validation import Validation
 CACHE_BYTES = 2 * 2**30
 CHECKPOINT_SECONDS = 120.0
 _LOGS_PER_RUN, _MAX_LOG_INTERVAL = 100, 200
+_STEPS_BETWEEN_GLANCES = 20
+"""Asking the other ranks about their clocks makes a GPU wait."""
 
 
 class Diverged(UserError):
@@ -44,7 +46,7 @@ class Progress:
 
 
 class Report(NamedTuple):
-    """What the loop has to say at a log step. Validation's part is on rank 0 alone."""
+    """What the loop has to say. Validation's part is on rank 0 alone. Between log steps there are no metrics."""
 
     step: int
     steps: int
@@ -110,13 +112,17 @@ class Training:
                     draw.features[name] = lenses[name](modalities[name].encode(draw.values[name]))
             yield feed
 
-    def run(self) -> Iterator[Report]:
-        """Train to the last step, pausing at each report. Only then may the caller `save`."""
+    def run(self, interrupted: Callable[[], bool] = bool) -> Iterator[Report]:
+        """Train to the last step, pausing at each report. Only then may the caller `save`.
+
+        If `interrupted` says so on any rank, a checkpoint is due at once.
+        """
         model, progress, steps = self.model, self.progress, self.model.steps
         run_step = CapturedStep(self.step) if self._device.type == "cuda" and self._workers == 1 else self.step
         log_interval = min(math.ceil(steps / _LOGS_PER_RUN), _MAX_LOG_INTERVAL)
         validations = model.config.validations
         validation_steps = {math.ceil(steps * (i + 1) / validations) for i in range(validations)}
+        glance = 1 if self._device.type == "cpu" or self._workers == 1 else _STEPS_BETWEEN_GLANCES
         sums: dict[str, Tensor] = {}
         counts: Counter[str] = Counter()
         clock = checkpointed = time.monotonic()
@@ -130,22 +136,25 @@ class Training:
             progress.step += 1
 
             validating = progress.step in validation_steps
-            if not validating and progress.step % log_interval:
+            logging = validating or progress.step % log_interval == 0
+            due = (logging or progress.step % glance == 0) and self.on_any_rank(
+                time.monotonic() - checkpointed > self._checkpoint_seconds or interrupted()
+            )
+            if not logging and not due:
                 continue
-            overdue = time.monotonic() - checkpointed > self._checkpoint_seconds
-            metrics, due = self._gather({name: total / counts[name] for name, total in sums.items()}, overdue)
-            sums.clear()
-            counts.clear()
-            pictures = {}
-            if validating and self._rank == 0:
-                metrics |= self._validate()
-                pictures = self.validation.pictures(self._average.translator)
+            metrics, pictures = self._gather({name: total / counts[name] for name, total in sums.items()}), {}
+            if logging:
+                sums.clear()
+                counts.clear()
+                if validating and self._rank == 0:
+                    metrics |= self._validate()
+                    pictures = self.validation.pictures(self._average.translator)
+                progress.history.append((progress.step, metrics))
             out_of_patience = validating and self._out_of_patience(validation_steps)
             now, due = time.monotonic(), due and not out_of_patience
             progress.seconds += now - clock
-            progress.history.append((progress.step, metrics))
             clock, checkpointed = now, now if due else checkpointed
-            yield Report(progress.step, steps, metrics, pictures, validating, due)
+            yield Report(progress.step, steps, metrics if logging else {}, pictures, validating, due)
             if out_of_patience:
                 return
 
@@ -153,19 +162,21 @@ class Training:
         """Rank 0's verdict, on all ranks."""
         if (patience := self.model.config.patience) is None:
             return False
-        verdict = [
-            sum((self.progress.best_step or 0) < at <= self.progress.step for at in validation_steps) >= patience
-        ]
-        if self._workers > 1:
-            dist.broadcast_object_list(verdict)
-        return verdict[0]
+        stale = sum((self.progress.best_step or 0) < at <= self.progress.step for at in validation_steps)
+        return self.on_any_rank(self._rank == 0 and stale >= patience)
 
-    def _gather(self, terms: dict[str, Tensor], overdue: bool) -> tuple[dict[str, float], bool]:
-        """The terms' means over all ranks, and whether any rank's clock calls for a checkpoint."""
-        values = torch.stack([*terms.values(), torch.tensor(float(overdue), device=self._device)])
+    def on_any_rank(self, condition: bool) -> bool:
+        if self._workers == 1:
+            return condition
+        dist.all_reduce(votes := torch.tensor(float(condition), device=self._device))
+        return bool(votes)
+
+    def _gather(self, terms: dict[str, Tensor]) -> dict[str, float]:
+        """The terms' means over all ranks."""
+        values = torch.stack(list(terms.values()))
         if self._workers > 1:
             dist.all_reduce(values)
-        *means, due = (values / self._workers).tolist()
+        means = (values / self._workers).tolist()
         if broken := [name for name, mean in zip(terms, means, strict=True) if not math.isfinite(mean)]:
             raise Diverged(
                 f"training diverged by step {self.progress.step}: {', '.join(broken)} stopped being finite; "
@@ -173,7 +184,7 @@ class Training:
             )
         losses = dict(zip(terms, means, strict=True))
         losses["total"] = sum(self.model.lambdas.get(name, 1.0) * mean for name, mean in losses.items())
-        return {f"loss/{name}": mean for name, mean in losses.items()}, due > 0
+        return {f"loss/{name}": mean for name, mean in losses.items()}
 
     def _validate(self) -> dict[str, float]:
         translator, progress, metric = self._average.translator, self.progress, self.validation.metric

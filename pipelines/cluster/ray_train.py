@@ -3,7 +3,7 @@
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,11 +23,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ...components.errors import UserError
 from ...components.training.loop import Diverged
+from ..checkpoints import Checkpoints
 from ..console import warn
 from ..storage import Storage
 from ..work import Event, Work
 from .placement import Placement
 
+_SECONDS_TO_SAVE = 60
 _ATTEMPTS = 3
 """Failures in a row, with no new step between them."""
 
@@ -69,14 +71,21 @@ def fit(
     events = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
     arguments = {"work": work, "events": events, "placement": placement, "is_hopeless": is_hopeless}
     failures = furthest = 0
+    checkpoints = Checkpoints(work.storage, work.fingerprint)
+    checkpoints.withdraw_interrupt()
     try:
         while True:
             with scratch_run(work.storage) as location:
                 outcome = _in_background(_trainer(arguments, placement, location).fit)
-                while not (outcome.done() and events.empty()):
-                    with suppress(Empty):
-                        on_event(event := Event(*events.get(timeout=0.5)))
-                        failures, furthest = (0, event.step) if event.step > furthest else (failures, furthest)
+                try:
+                    while not (outcome.done() and events.empty()):
+                        with suppress(Empty):
+                            on_event(event := Event(*events.get(timeout=0.5)))
+                            failures, furthest = (0, event.step) if event.step > furthest else (failures, furthest)
+                except (KeyboardInterrupt, SystemExit):
+                    if furthest:
+                        _save_and_stop(checkpoints, outcome)
+                    raise
             if (error := outcome.exception()) is None:
                 return
             # Ray's own retries would repeat faults that no retry mends, such as a loss that is not finite.
@@ -89,6 +98,15 @@ def fit(
             warn(f"A worker failed. {work.name} goes on from its last checkpoint once there is room. {cause}")
     finally:
         events.shutdown(force=True)
+
+
+def _save_and_stop(checkpoints: Checkpoints, outcome: Future[object]) -> None:
+    warn("Saving a checkpoint. Press Ctrl-C again to stop without it.")
+    checkpoints.interrupt()
+    try:
+        wait([outcome], _SECONDS_TO_SAVE)
+    finally:
+        checkpoints.withdraw_interrupt()
 
 
 def _in_background(function: Callable[[], object]) -> Future[object]:
@@ -126,6 +144,8 @@ def _train_on_worker(arguments: dict[str, Any]) -> None:
         store = dist.FileStore(ray.train.collective.broadcast_from_rank_zero(str(path)), workers)
         dist.init_process_group("nccl" if placement.gpu else "gloo", store=store, rank=rank, world_size=workers)
     device = ray.train.torch.get_device() if placement.gpu else torch.device("cpu")
+    if placement.gpu:
+        torch.cuda.set_device(device)
     # Events travel as plain tuples, which spares the queue's process from importing PyTorch.
     arguments["work"].run(
         device, lambda event: arguments["events"].put(tuple(event)), arguments["is_hopeless"], rank, workers

@@ -78,7 +78,7 @@ def describe_runs(sweep: Sweep, shards: Path) -> dict[str, Any]:
     return {
         run: {
             "uses_pairs": MODELS[config.model].pair_use != "none",
-            "total_pairs": len(train.having(*config.modalities)),
+            "total_pairs": len({train.entries[i].scene for i in train.having(*config.modalities)}),
         }
         for run, config in sweep.runs.items()
     }

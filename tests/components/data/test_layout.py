@@ -1,16 +1,26 @@
 import unicodedata
 from pathlib import Path
 
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from fewpair.components.data.config import DataConfig
-from fewpair.components.data.layout import Scene, find_scenes, unmatched_hint
-from fewpair.components.data.prepare import list_scenes
+from fewpair.components.data.layouts import list_scenes
+from fewpair.components.data.layouts.folders import unmatched_hint
+from fewpair.components.data.scenes import Scene
 from fewpair.components.data.splits import hold_out
+from fewpair.components.errors import UserError
 
 
 def touch(root, *names):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()
+
+
+def find_scenes(root, names):
+    return list_scenes(DataConfig(path=str(root), modalities={name: {"kind": "image"} for name in names}), root)
 
 
 def groups(scenes):
@@ -57,8 +67,46 @@ def test_sources_are_never_matched_with_each_other(tmp_path):
 
 
 def test_zero_pairs_are_never_silent(tmp_path):
-    touch(tmp_path, "photo/a.jpg", "labels/a_mask.png")
-    assert "a_mask.png" in unmatched_hint(find_scenes(tmp_path, ["photo", "labels"]))
+    touch(tmp_path, "photo/a.jpg", "labels/mask_a.png")
+    assert "mask_a.png" in unmatched_hint(find_scenes(tmp_path, ["photo", "labels"]))
+
+
+@pytest.mark.parametrize(
+    ("photos", "labels", "pairs"),
+    [
+        (["a", "b"], ["a_mask", "b_MASK"], ["a", "b"]),
+        (["x_1_rgb", "y_1_rgb"], ["x_1_gt.v2", "z_1_gt.v2"], ["x_1"]),
+        (["a_day", "b_day"], ["a_day", "b_day"], ["a_day", "b_day"]),
+        (["scan.1"], ["scan.2"], []),
+    ],
+)
+def test_an_ending_that_all_of_a_modalitys_names_share_is_passed_over(tmp_path, photos, labels, pairs):
+    touch(tmp_path, *(f"photo/{name}.jpg" for name in photos), *(f"labels/{name}.png" for name in labels))
+    assert [scene.name for scene in find_scenes(tmp_path, ["photo", "labels"]) if len(scene.files) == 2] == pairs
+
+
+NAMES = st.sets(st.text("aé1.{ ", max_size=3).map("s{}0".format), min_size=1, max_size=6)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
+@given(photos=NAMES, labels=NAMES)
+def test_the_pairs_are_the_names_in_common_and_no_file_is_lost(tmp_path_factory, photos, labels):
+    root, photos, labels = tmp_path_factory.mktemp("names"), photos | {"p"}, labels | {"l"}
+    touch(root, *(f"photo/{name}.jpg" for name in photos), *(f"labels/{name.upper()}.PNG" for name in labels))
+    scenes = find_scenes(root, ["photo", "labels"])
+    assert {scene.name.lower() for scene in scenes if len(scene.files) == 2} == photos & labels
+    assert sum(len(scene.files) for scene in scenes) == len(photos) + len(labels)
+
+
+def test_a_group_stays_in_one_split():
+    scenes = [Scene(f"site{i % 5}_tile{i}", "train", {"photo": Path()}) for i in range(100)]
+    hold_out(scenes, 0.1, r"^(site\d)_")
+    assert len({(scene.name[:5], scene.split) for scene in scenes}) == 5
+    assert {scene.split for scene in scenes} == {"train", "val", "test"}
+    with pytest.raises(UserError, match="'site' is in both train and"):
+        hold_out(scenes, 0.1, "site")
+    with pytest.raises(UserError, match="finds nothing"):
+        hold_out(scenes, 0.1, "specimen")
 
 
 def held_out(count, extra=()):

@@ -8,12 +8,17 @@ import PIL.Image
 import pytest
 import tifffile
 import webdataset
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fewpair.components.data import shards as shard_format
+from fewpair.components.data.selection import select
 from fewpair.components.data.shards import Manifest, read_index, read_member
 from fewpair.components.data.store import Store
 from fewpair.components.errors import UserError
-from tests.support import noise, save, shard
+from fewpair.components.modalities.files import Picture
+from fewpair.components.modalities.labels import LabelsConfig
+from tests.support import noise, save, save_geotiff, shard, tiny_training
 
 PHOTO, LABELS = {"photo": {"kind": "image"}}, {"labels": {"kind": "labels"}}
 MASK = np.kron(np.array([[0, 1], [2, 3]], np.uint8), np.ones((8, 8), np.uint8))
@@ -90,11 +95,19 @@ def test_ranges_come_from_the_training_split_alone(tmp_path):
 
 
 def test_photos_of_any_mode_share_one_set_of_channels(tmp_path):
-    for mode, suffix in (("L", "png"), ("LA", "png"), ("P", "png"), ("RGBA", "png"), ("CMYK", "jpg"), ("RGB", "bmp")):
+    for mode, suffix in (
+        ("L", "png"),
+        ("LA", "png"),
+        ("P", "png"),
+        ("RGBA", "png"),
+        ("CMYK", "jpg"),
+        ("RGB", "bmp"),
+        ("RGBX", "webp"),
+    ):
         save(tmp_path / f"raw/photo/{mode}.{suffix}", PIL.Image.new("RGB", (16, 16), (102, 102, 102)).convert(mode))
     prepared(tmp_path, PHOTO)
-    values = Store(tmp_path / "out", "train").stack(range(6), "photo")
-    assert values.shape == (6, 3, 16, 16)
+    values = Store(tmp_path / "out", "train").stack(range(7), "photo")
+    assert values.shape == (7, 3, 16, 16)
     assert (values.float() - 102).abs().max() <= 2
 
 
@@ -122,6 +135,25 @@ def with_palette(indices, colours=COLOURS):
     image = PIL.Image.fromarray(indices)
     image.putpalette(colours.tobytes())
     return image
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
+@given(
+    codes=st.lists(st.integers(0, 65535), min_size=4, max_size=4, unique=True),
+    encoding=st.sampled_from(["onehot", "palette"]),
+)
+def test_any_ids_come_back_as_they_were(codes, encoding):
+    picture, config = Picture(np.array(codes, np.uint16)[MASK][..., None]), LabelsConfig()
+    labels = config.fit({"a": config.measure(picture.pixels, picture)}, {}).encoded_as(encoding)
+    values = labels.decode(labels.encode(labels.to_values(picture.pixels)[None]))
+    assert np.array_equal(labels.to_picture(values[0]).pixels, picture.pixels)
+
+
+@pytest.mark.parametrize("saved", [(MASK > 1) * np.uint8(255), MASK > 1])
+def test_a_mask_has_two_classes(tmp_path, saved):
+    save(tmp_path / "raw/labels/a.png", saved)
+    prepared(tmp_path, LABELS)
+    assert np.array_equal(Store(tmp_path / "out", "train").stack([0], "labels")[0, 0], MASK > 1)
 
 
 @pytest.mark.parametrize("saved", [MASK, MASK.astype(np.uint16) * 1000, COLOURS[MASK], with_palette(MASK)])
@@ -192,3 +224,58 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "manifest.json").write_text('{"format": 99}')
     with pytest.raises(UserError, match="upgrade fewpair"):
         Manifest.load(tmp_path)
+
+
+def test_bad_files_are_skipped_on_request_and_named(tmp_path):
+    save(tmp_path / "raw/photo/fine.png", noise())
+    (tmp_path / "raw/photo/empty.png").touch()
+    manifest = prepared(tmp_path, PHOTO, skip_bad_files=True)
+    assert manifest.splits["train"].groups == {"photo": 1}
+    assert "empty.png" in manifest.notes[-1]
+
+
+def test_an_image_past_the_limit_is_refused_by_its_header(tmp_path):
+    (tmp_path / "raw/photo").mkdir(parents=True)
+    (tmp_path / "raw/photo/huge.pgm").write_bytes(b"P5 20000 20000 255 ")
+    with pytest.raises(UserError, match="20000×20000 pixels, and the limit is"):
+        prepared(tmp_path, PHOTO)
+
+
+def test_a_pair_of_two_sizes_is_stretched_alike(tmp_path):
+    save(tmp_path / "raw/photo/a.png", np.kron(MASK * 80, np.ones((4, 8), np.uint8)))
+    save(tmp_path / "raw/labels/a.png", np.kron(MASK, np.ones((1, 2), np.uint8)))
+    assert prepared(tmp_path, PHOTO | LABELS).originals == (64, 128)
+    assert np.array_equal(np.rint(stored(tmp_path / "out", "photo") / 80), stored(tmp_path / "out", "labels"))
+
+
+def test_native_tiles_keep_every_pixel_and_count_as_their_scene(tmp_path):
+    for seed, name in enumerate("ab"):
+        save(tmp_path / f"raw/photo/{name}.png", noise(seed, (32, 40, 3)))
+        save(tmp_path / f"raw/labels/{name}.png", noise(seed, (32, 40)) // 128)
+    assert prepared(tmp_path, PHOTO | LABELS, "native", tile=16).size == (16, 16)
+    entries = read_index(tmp_path / "out", "train")
+    assert entries[5].name == "a//16,24"
+    assert np.array_equal(stored(tmp_path / "out", "photo", 5), noise(0, (32, 40, 3))[16:, 24:])
+    assert select(entries, ["photo", "labels"], ("b.png",), 0, "none").pairs == list(range(6, 12))
+    one = select(entries, ["photo", "labels"], 1, 0, "none")
+    assert (one.pair_count, len(one.pairs)) == (1, 6)
+
+
+def test_nodata_is_no_level_no_class_and_no_depth(tmp_path):
+    for name, dtype, nodata in (("photo", "int16", -9999), ("labels", "uint8", 255), ("depth", "uint16", 65535)):
+        save_geotiff(tmp_path / "raw" / name / "a.tif", np.where(MASK, MASK.astype(int), nodata).astype(dtype), nodata)
+    fitted = prepared(tmp_path, PHOTO | LABELS | {"depth": {"kind": "depth"}}).modalities
+    assert (fitted["photo"].low, list(fitted["labels"].classes), fitted["depth"].far) == ((1,), [1, 2, 3], 3)
+
+
+@pytest.mark.parametrize("model", ["tandem", "hybrid", "multimodal"])
+@pytest.mark.parametrize("modalities", [["photo", "labels"], ["depth", "photo"]])
+def test_blank_images_and_unknown_depths_give_finite_losses(tmp_path, model, modalities):
+    depth = np.array([0, np.nan, np.inf, 2], np.float32)
+    for name, pixels in (("a", MASK), ("b", 0 * MASK)):
+        save(tmp_path / f"raw/photo/{name}.png", pixels)
+        save(tmp_path / f"raw/labels/{name}.png", pixels)
+        save(tmp_path / f"raw/depth/{name}.tif", depth[pixels])
+    prepared(tmp_path, PHOTO | {"labels": {"kind": "labels", "ignore": 0}, "depth": {"kind": "depth"}})
+    reports = list(tiny_training(tmp_path / "out", model, modalities=modalities).run())
+    assert np.isfinite([value for report in reports for value in report.metrics.values()]).all()

@@ -64,3 +64,9 @@ def test_bf16_stays_close_to_float32(shards):
     plain, quick = (next(tiny_training(shards, precision=p).run()).metrics for p in ("float32", "bf16"))
     assert quick == pytest.approx(plain, rel=0.05)
     assert quick != plain
+
+
+def test_a_checkpoint_comes_due_between_log_steps_too(shards):
+    training = tiny_training(shards, "pix2pix", steps=5000)
+    report = next(training.run(interrupted=lambda: training.progress.step == 3))
+    assert (report.step, report.checkpoint_due, report.metrics, training.progress.history) == (3, True, {}, [])

@@ -1,0 +1,42 @@
+"""pix2pix's layout: each file in `<split>/` holds a pair, with the first modality on the left."""
+
+from collections.abc import Collection, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...errors import UserError
+from ...modalities.files import Picture, is_picture, read_picture
+from ..scenes import pictures_in, subfolders
+from .base import Found, Layout
+from .folders import splits_in, stem
+
+
+def _half(side: int, path: Path) -> Picture:
+    picture = read_picture(path)
+    width, odd = divmod(picture.pixels.shape[1], 2)
+    if odd:
+        raise UserError("has an odd width, so it is not two pictures side by side")
+    return picture._replace(pixels=picture.pixels[:, side * width : (side + 1) * width])
+
+
+class SideBySide(Layout):
+    title = "pix2pix's pairs, side by side in one file"
+
+    def fits(self) -> bool:
+        splits = [folder for _, folder in splits_in(self.root)]
+        if any(subfolders(folder) for folder in splits) or len(subfolders(self.root)) > len(splits):
+            return False
+        return any(is_picture(path) for folder in splits for path in folder.iterdir())
+
+    def modalities(self) -> dict[str, dict[str, Any] | None]:
+        return {"A": None, "B": None}
+
+    def find(self, modalities: Collection[str]) -> Iterable[Found]:
+        names = ["A", "B"] if {*modalities} <= {"A", "B"} else list(modalities)
+        if len(names) != 2:
+            raise UserError(f"{self.root} is read as {self.title}, so name two modalities: the left and the right")
+        for split, folder in splits_in(self.root):
+            for path in pictures_in(folder):
+                for side, name in enumerate(names):
+                    yield Found(split, name, stem(path, folder), path, reader=partial(_half, side))
