@@ -100,18 +100,33 @@ def report() -> None:
 
 @app.command()
 def translate(
-    model: Annotated[Path, typer.Argument(help="A model folder, such as results/hybrid/model.")],
+    model: Annotated[Path, typer.Argument(help="A model folder, such as results/tandem/model.")],
     given: Annotated[Path, typer.Argument(metavar="IN", help="A picture, or a folder of them.")],
     out: Annotated[Path, typer.Argument(help="A file or a folder.")],
     source: Annotated[str | None, typer.Option("--from", help="The input's modality.")] = None,
     target: Annotated[str | None, typer.Option("--to", help="The output's modality.")] = None,
     colour: Annotated[bool, typer.Option("--colour", help="Write pictures to look at, not ids or units.")] = False,
+    whole: Annotated[bool, typer.Option("--whole", help="Stretch even large images to the model's size.")] = False,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**32, help="Vary the result, by dropout.")] = None,
     device: Device = Device.auto,
 ) -> None:
     """Translate a file or a folder with a trained model."""
-    from .translate import run_translate
+    from .translate import Options, run_translate
 
-    run_translate(model, given, out, source, target, colour, device.value)
+    run_translate(model, given, out, Options(source, target, colour, whole, seed, device.value))
+
+
+@app.command()
+def export(
+    model: Annotated[Path, typer.Argument(help="A model folder.")],
+    out: Annotated[Path, typer.Argument(help="A folder for the files.")],
+    source: Annotated[str | None, typer.Option("--from", help="Only the routes from this modality.")] = None,
+    target: Annotated[str | None, typer.Option("--to", help="Only the routes to this modality.")] = None,
+) -> None:
+    """Write each route as ONNX, with its pre- and post-processing."""
+    from .export import run_export
+
+    run_export(model, out, source, target)
 
 
 @app.command()

@@ -15,6 +15,7 @@ from ..components.errors import UserError
 from ..components.models.table import resolve
 from ..components.stored import digest
 from .console import warn
+from .serving import add_flavour
 from .work import MODEL, Event, Work
 
 if TYPE_CHECKING:
@@ -145,6 +146,7 @@ class TrackedRun:
         if with_model:
             with tempfile.TemporaryDirectory() as folder:
                 work.storage.download(f"{work.key}/{MODEL}", Path(folder))
+                add_flavour(Path(folder))
                 self.folder(Path(folder), MODEL)
         facts = {key: record[key] for key in ("pairs", "unpaired", "val_pairs", "best_step", "seconds")}
         self.log([(0, {"train": facts})], {key: record["settings"][key] for key in ("steps", "lambdas")})

@@ -71,8 +71,8 @@ class Work:
         checkpoints = Checkpoints(self.storage, self.fingerprint)
         checkpoints.restore(training)
         if rank == 0 and training.progress.history:  # Whatever the driver may have missed before a crash.
-            for event in self._events(training.progress.history, training.model.steps):
-                send(event)
+            for missed in self._events(training.progress.history, training.model.steps):
+                send(missed)
         hopeless = False
         for report in training.run(checkpoints.interrupted):
             event = self._publish(report) if rank == 0 and report.metrics else None

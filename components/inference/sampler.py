@@ -45,7 +45,7 @@ class Sampler:
         if not self._own:
             raise UserError(f"{self.description.model} has no encoder, so images have no codes")
         network: Any = self.translator.networks[self._own.name]
-        values, _ = self.translator.read(image, self._own.source)
+        values = self.translator.read(image, self._own.source)
         return np.asarray(network.body[0](self.translator.encoded(self._own.source, values))[0].cpu())
 
     def decode(self, code: np.ndarray, condition: Input | None = None) -> dict[str, np.ndarray]:
@@ -65,7 +65,7 @@ class Sampler:
             network: Any = self.translator.networks[self._own.name]
             output = network.target.activate(network.body[1](codes.to(self.translator.device)))
             return {self._own.target: network.target.decode(output)}
-        given = self.translator.read(condition, self.condition)[0] if self.condition and condition is not None else None
+        given = self.translator.read(condition, self.condition) if self.condition and condition is not None else None
         return {sampler.target: self.generate(sampler, codes, given) for sampler in self.description.samplers}
 
     @torch.no_grad()

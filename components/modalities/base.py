@@ -38,9 +38,9 @@ class ModalityConfig(Settings, ABC):
 
     def resize(self, pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Take the nearest pixel, so that nothing is blended across classes or holes."""
-        rows, columns = (
-            (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(size, pixels.shape, strict=False)
-        )
+        if pixels.shape[:2] == size:
+            return pixels
+        rows, columns = (_nearest(np.arange(new), new, old) for new, old in zip(size, pixels.shape, strict=False))
         return pixels[rows][:, columns]
 
     @abstractmethod
@@ -94,6 +94,20 @@ class Modality(ModalityConfig):
     @abstractmethod
     def to_picture(self, values: Tensor) -> Picture:
         """One scene's values in the user's own ids, colours or units."""
+
+    def from_tensor(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+        """`resize` and `to_values` for an exported graph, on a batch with its channels first."""
+        rows, columns = (_nearest(torch.arange(new), new, old) for new, old in zip(size, pixels.shape[2:], strict=True))
+        return pixels.index_select(2, rows).index_select(3, columns)
+
+    def to_tensor(self, values: Tensor) -> Tensor:
+        """`to_picture` for such a batch: bytes for colours, 32-bit integers for ids, and otherwise floats."""
+        return values
+
+    @property
+    def nodata(self) -> int | None:
+        """What to write where the input knew nothing."""
+        return 0
 
     @abstractmethod
     def encode(self, values: Tensor) -> Tensor: ...
@@ -152,6 +166,10 @@ class Modality(ModalityConfig):
     @abstractmethod
     def scores(self, tally: Tensor) -> Scores:
         """The metrics of a summed tally. Empty if it holds no known pixel."""
+
+
+def _nearest(places: Any, new: int, old: int) -> Any:
+    return (2 * places + 1) * old // (2 * new)
 
 
 def full_precision(tensor: Tensor) -> Tensor:

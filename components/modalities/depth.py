@@ -96,7 +96,14 @@ class Depth(DepthConfig, Modality):
         return channels_first(np.where(self._known(pixels), values, 0).astype(np.float32))
 
     def to_picture(self, values: Tensor) -> Picture:
-        return Picture(to_dtype(torch.where(values > 0, values / self.scale + self.offset, 0), self.dtype))
+        return Picture(to_dtype(self.to_tensor(values), self.dtype))
+
+    def from_tensor(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+        pixels = super().from_tensor(pixels, size)
+        return torch.where(pixels.isfinite() & (pixels > self.offset), (pixels - self.offset) * self.scale, 0)
+
+    def to_tensor(self, values: Tensor) -> Tensor:
+        return torch.where(values > 0, values / self.scale + self.offset, 0)
 
     def _position(self, values: Tensor) -> Tensor:
         """0 at `near` and 1 at `far`."""

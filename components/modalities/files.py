@@ -1,5 +1,6 @@
 """Picture files to arrays of height × width × channels, and back, with no loss of depth or channels."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -115,6 +116,14 @@ def _read_tiff(path: Path) -> Picture:
         # Writers tag any fourth channel as alpha, so it is taken for transparency only where it is fully opaque.
         alpha = pixels.dtype == np.uint8 and pixels.shape[2:] in ((2,), (4,)) and bool((pixels[..., -1] == 255).all())
         return from_array(pixels)._replace(alpha=alpha, lossy=page.compression == tifffile.COMPRESSION.JPEG, **geo)
+
+
+def is_georeferenced(tiff: Path) -> bool:
+    import tifffile
+
+    with suppress(Exception), tifffile.TiffFile(tiff) as file:  # Reading it says what is wrong with it.
+        return any(code in file.pages.first.tags for code in _GEO_TAGS)
+    return False
 
 
 def _check_size(height: int, width: int) -> None:

@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 import PIL.Image
 import torch
+import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -129,6 +130,15 @@ class Image(ImageConfig, Modality):
 
     def to_picture(self, values: Tensor) -> Picture:
         return Picture(to_dtype(values, self.dtype))
+
+    def from_tensor(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+        values = torch.where(pixels.float().isfinite(), pixels.float(), self._range(pixels.device)[0])
+        photo = (self.dtype, self.channels) == ("uint8", 3)
+        values = F.interpolate(values, size, mode="bicubic" if photo else "bilinear", antialias=True)
+        return values.round().clamp(0, 255) if self.dtype == "uint8" else values
+
+    def to_tensor(self, values: Tensor) -> Tensor:
+        return values.to(torch.uint8) if self.dtype == "uint8" else values
 
     def _range(self, device: torch.device) -> tuple[Tensor, Tensor]:
         low, high = (constant(bound, device).view(-1, 1, 1) for bound in (self.low, self.high))

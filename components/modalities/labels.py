@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -190,6 +191,26 @@ class Labels(LabelsConfig, Modality):
             palette = np.zeros((256, 3), np.uint8)
             palette[known] = unpack(np.array(self.colours))
         return Picture(codes.astype(self._dtype)[..., None], palette)
+
+    def _written(self) -> Tensor:
+        """What the files hold for each class: a row of one id, or of three channels."""
+        codes = np.array(list(self.classes))
+        return torch.from_numpy(unpack(codes) if self.saved_as == "colours" else codes[:, None].astype(np.int32))
+
+    def from_tensor(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+        """Whatever is no class is unlabelled."""
+        matches = (super().from_tensor(pixels, size)[:, None] == self._written()[..., None, None]).all(2).int()
+        return torch.where(matches.amax(1, keepdim=True) > 0, matches.argmax(1, keepdim=True), IGNORED)
+
+    def to_tensor(self, values: Tensor) -> Tensor:
+        return self._written()[values[:, 0]].permute(0, 3, 1, 2)
+
+    @property
+    def nodata(self) -> int | None:
+        if self.saved_as == "colours":
+            return None
+        spare = (code for code in range(np.iinfo(self._dtype).max, -1, -1) if code not in self.classes)
+        return next(chain(self.ignore, spare), None)
 
     def _palette(self, device: torch.device) -> Tensor:
         """The colours in [-1, 1], and then black, where `IGNORED` finds it."""

@@ -79,6 +79,8 @@ class Task:
     size: tuple[int, int]
     crop: tuple[int, int]
     selection: Selection
+    originals: tuple[int, int] | None = None
+    native: bool = False
 
     def check_pairs(self, model: str) -> None:
         if not self.selection.pairs:

@@ -1,5 +1,6 @@
 """Frozen DINOv2 features of an input picture. They cost far more than the networks on top, so they are remembered."""
 
+import copy
 import hashlib
 import math
 from typing import Any, NamedTuple, Self
@@ -33,7 +34,7 @@ class Lens(Frozen):
         super().__init__()
         self.zoom = zoom
         with torch.device("meta"):
-            network = timm.create_model(DINOV2.removeprefix("timm/"), num_classes=0, dynamic_img_size=True)
+            network = timm.create_model(DINOV2.removeprefix("timm/"), num_classes=0)
         self.network: Any = network.to(torch.bfloat16).to_empty(device="cpu")
         self.memory: dict[bytes, Tensor] = {}
         self.budget = 0
@@ -64,12 +65,36 @@ class Lens(Frozen):
         dtype = torch.bfloat16 if uses_bf16(device) else torch.float32
         if self.network.cls_token.dtype != dtype:
             self.network.to(dtype)
-        grid = [max(1, round(side * self.zoom / _PATCH)) for side in picture.shape[1:]]
         with torch.autocast(device.type, enabled=False):
-            rgb = picture[None].to(device, torch.float32).expand(-1, 3, -1, -1).contiguous()
-            enlarged = F.interpolate(rgb, [_PATCH * side for side in grid], mode="bicubic", antialias=self.zoom < 1)
-            tokens: Tensor = self.network.forward_features(imagenet_normalise(enlarged).to(dtype))
-        return tokens[0, 1:].unflatten(0, grid).to(torch.bfloat16)
+            return _patches(self.network, picture[None].to(device, torch.float32), self.zoom)[0].to(torch.bfloat16)
+
+    def portable(self) -> nn.Module:
+        """A copy that can be exported: in float32, for a whole batch, with no memory."""
+        return _Portable(copy.deepcopy(self.network).float(), self.zoom)
+
+
+def _patches(network: Any, pictures: Tensor, zoom: float) -> Tensor:
+    """Batch × rows × columns × channels. Sizes are worked out in whole numbers, which an exported graph can follow."""
+    thousandths, unit = round(1000 * zoom), 1000 * _PATCH
+    grid: Any = [torch.sym_max(1, (side * thousandths + unit // 2) // unit) for side in pictures.shape[2:]]
+    enlarged = F.interpolate(
+        pictures.contiguous(), [_PATCH * side for side in grid], mode="bicubic", antialias=zoom < 1
+    )
+    patches = network.patch_embed.proj(imagenet_normalise(enlarged).to(network.cls_token.dtype))
+    places = network.pos_embed[:, 1:].unflatten(1, network.patch_embed.grid_size).permute(0, 3, 1, 2)
+    patches = patches + F.interpolate(places.float(), grid, mode="bicubic", antialias=True).to(patches.dtype)
+    first = (network.cls_token + network.pos_embed[:, :1]).expand(pictures.shape[0], -1, -1)
+    tokens: Tensor = network.norm(network.blocks(torch.cat([first, patches.flatten(2).mT], 1)))
+    return tokens[:, 1:].unflatten(1, grid)
+
+
+class _Portable(nn.Module):
+    def __init__(self, network: nn.Module, zoom: float) -> None:
+        super().__init__()
+        self.network, self._zoom = network, zoom
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return _patches(self.network, pictures, self._zoom).permute(0, 3, 1, 2)
 
 
 class Sight(nn.Module):

@@ -26,7 +26,13 @@ class Average:
             live[samplers[-1].name] = network
         modalities: dict[str, Any] = dict(model.task.modalities)
         description = Description(
-            model=model.config.model, size=model.task.size, modalities=modalities, routes=routes, samplers=samplers
+            model=model.config.model,
+            size=model.task.size,
+            originals=model.task.originals,
+            native=model.task.native,
+            modalities=modalities,
+            routes=routes,
+            samplers=samplers,
         )
         self._translator = Translator(description, copy.deepcopy(live))
         self._live = [tensor.detach() for tensor in changing(nn.ModuleDict(live)).values()]

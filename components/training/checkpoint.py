@@ -1,12 +1,13 @@
 """Checkpoints: safetensors and JSON, holding all that it takes to go on exactly where training stopped."""
 
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from ..errors import UserError
@@ -51,7 +52,7 @@ class State:
         """Restore the tensors, and return the progress that was saved with them."""
         description = read_versioned(folder / PROGRESS, FORMAT)
         try:
-            saved = load_file(folder / SHARED) | load_file(folder / f"rank-{rank % description['workers']}.safetensors")
+            saved = _read(folder / SHARED) | _read(folder / f"rank-{rank % description['workers']}.safetensors")
         except (OSError, SafetensorError) as error:
             raise UserError(f"the checkpoint is damaged: {error}") from None
         for key, tensor in {**self._weights, **self._buffers}.items():
@@ -72,8 +73,27 @@ class State:
         return progress
 
 
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    total = 0
+    for key in sorted(tensors):
+        total = zlib.crc32(tensors[key].flatten().view(torch.uint8).numpy().data, total)
+    return str(total)
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    with safe_open(path, "pt") as file:
+        tensors, expected = (
+            {key: file.get_tensor(key) for key in file.offset_keys()},
+            (file.metadata() or {}).get("crc32"),
+        )
+    if expected not in (None, _checksum(tensors)):
+        raise SafetensorError(f"{path.name} does not match its checksum")
+    return tensors
+
+
 def _write(tensors: Mapping[str, Tensor], path: Path) -> None:
+    tensors = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
     try:
-        save_file({key: tensor.detach().contiguous() for key, tensor in tensors.items()}, path)
+        save_file(tensors, path, {"crc32": _checksum(tensors)})
     except SafetensorError as error:
         raise UserError(f"the checkpoint could not be written, and the one before it is kept: {error}") from None

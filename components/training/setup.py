@@ -27,6 +27,8 @@ def build_model(kind: type[Model[Any, Any]], config: RunConfig, shards: Path) ->
         size,
         crop,
         select(read_index(shards, "train"), config.modalities, config.pairs, config.pair_seed, config.unpaired),
+        manifest.size if manifest.originals == "native" else manifest.originals,
+        native=manifest.originals == "native",
     )
     torch.manual_seed(config.seed)
     model = kind(config, task)

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import PIL.Image
 import pytest
+import tifffile
 
 from fewpair.components.data.shards import Manifest
 from fewpair.components.errors import UserError
@@ -13,10 +14,10 @@ from fewpair.pipelines.console import redact
 from fewpair.pipelines.init import run_init
 from fewpair.pipelines.prepare import run_prepare
 from fewpair.pipelines.suggest import run_suggest
-from fewpair.pipelines.translate import run_translate
+from fewpair.pipelines.translate import Options, run_translate
 from fewpair.pipelines.workspace import Workspace
 from tests.pipelines.support import edit_params, make_workspace, run
-from tests.support import TINY, noise, save, tiny_training
+from tests.support import TINY, noise, save, save_geotiff, tiny_training
 
 
 def test_help_imports_nothing_heavy():
@@ -80,7 +81,7 @@ def test_a_failed_prepare_leaves_the_old_shards(streets, tmp_path):
 def translate(shards, tmp_path):
     tiny_training(shards, "pix2pix", modalities=["photo", "depth"]).best.save(tmp_path / "model")
     return lambda given, out, colour=False: run_translate(
-        tmp_path / "model", tmp_path / given, tmp_path / out, None, None, colour, "cpu"
+        tmp_path / "model", tmp_path / given, tmp_path / out, Options(colour=colour, device="cpu")
     )
 
 
@@ -135,3 +136,14 @@ def test_suggestions_come_before_any_training_and_serve_as_pairs(streets, tmp_pa
         run_suggest(Workspace(tmp_path), 3, None, None, None)
     with pytest.raises(UserError, match="there are 12 'photo' images"):
         run_suggest(Workspace(tmp_path), 13, None, None, tmp_path / "more.txt")
+
+
+def test_a_geotiff_keeps_its_place_on_earth_and_its_gaps(translate, tmp_path):
+    pixels = noise(0, (20, 30, 3)) | 1
+    pixels[:5] = 0
+    save_geotiff(tmp_path / "in/a.tiff", pixels, 0)
+    translate("in", "out")
+    with tifffile.TiffFile(tmp_path / "in/a.tiff") as given, tifffile.TiffFile(tmp_path / "out/a.tif") as written:
+        assert written.geotiff_metadata == given.geotiff_metadata
+        assert written.geotiff_metadata["ModelTiepoint"][3] == 4e5
+        assert ((written.asarray() == written.pages.first.nodata) == (pixels[..., 0] == 0)).all()

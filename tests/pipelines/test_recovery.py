@@ -1,8 +1,10 @@
 import csv
+import re
 import signal
 
 import pytest
 
+from fewpair import Translator
 from tests.pipelines.support import (
     DEPTH_RUN,
     alive,
@@ -59,6 +61,37 @@ def test_two_workers_on_five_pairs_survive_an_interrupt_and_a_kill(streets, tmp_
     client, (tracked,) = tracked_runs(rough)
     steps = [point.step for point in client.get_metric_history(tracked.info.run_id, "loss/cycle")]
     assert sorted(steps) == list(range(4, 401, 4))
+
+
+def test_a_notice_saves_a_killed_driver_resumes_and_a_failure_says_where_the_last_model_is(moved):
+    edit_params(moved, {"runs": {"depth": {"steps": 3000, "validations": 100}}, "sweep": None})
+    pictures = moved / ".fewpair/storage/runs"
+    earlier = set(pictures.glob("*/pictures/*"))
+    process = start(moved, "dvc", "repro", "train@depth")
+    wait_for(lambda: len(set(pictures.glob("*/pictures/*")) - earlier) > 5, process)
+    members = family(process)
+    next(
+        member for member in members if member.cmdline()[-2:] == ["train", "depth"] and "python" in member.cmdline()[0]
+    ).terminate()
+    output = finish(process, fails=True)
+    wait_for(lambda: not alive(members), timeout=20)
+    (saved,) = checkpoints(moved)
+    assert not (moved / "results/depth/model").exists()
+    assert Translator.load(re.search("The previous model of depth is in (.+)", output)[1]).route().target == "depth"
+
+    edit_params(moved, {"compute": {"checkpoint_seconds": 0.2}})
+    process = start(moved, "fewpair", "train", "depth")
+    wait_for(lambda: max(checkpoints(moved), default=0) > saved, process)
+    members = family(process)
+    process.kill()
+    process.communicate()
+    wait_for(lambda: not alive(members), timeout=30)
+
+    run(moved, "fewpair", "train", "depth")
+    client, runs = tracked_runs(moved)
+    (tracked,) = (run for run in runs if run.data.params.get("steps") == "3000")
+    steps = [point.step for point in client.get_metric_history(tracked.info.run_id, "loss/paired")]
+    assert sorted(steps) == list(range(30, 3001, 30))
 
 
 def trials(root):

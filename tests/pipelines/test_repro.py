@@ -1,13 +1,20 @@
+import base64
 import csv
+import io
 import json
+import os
+import shutil
 import subprocess
 
 import numpy as np
 import PIL.Image
 import pytest
+import requests
 from ruamel.yaml import YAML
 
-from tests.pipelines.support import edit_params, run, stages_run, tracked_runs
+from fewpair import Translator
+from fewpair.pipelines.tracking import QUIET_MLFLOW
+from tests.pipelines.support import BIN, edit_params, free_port, run, server, stages_run, tracked_runs
 
 pytestmark = pytest.mark.slow
 
@@ -53,7 +60,7 @@ def test_mlflow_holds_the_whole_run(pipeline):
     assert {"model", "lambdas.cycle", "lambdas.identity", "data_hash", "generator.width"} <= main.data.params.keys()
     assert {"loss/cycle", "val/photo_to_labels/miou", "test/labels_to_photo/kid"} <= main.data.metrics.keys()
     assert [point.step for point in client.get_metric_history(main.info.run_id, "loss/cycle")] == [1, 2, 3, 4]
-    assert {file.path for file in client.list_artifacts(main.info.run_id, "model")} == {
+    assert {file.path for file in client.list_artifacts(main.info.run_id, "model")} >= {
         "model/model.json",
         "model/weights.safetensors",
     }
@@ -104,3 +111,49 @@ def test_the_model_translates_a_folder(pipeline, streets, tmp_path):
     written = [np.array(PIL.Image.open(path)) for path in (tmp_path / "out").iterdir()]
     assert [labels.shape for labels in written] == [(32, 32)] * 4
     assert np.max(written) < 8
+
+
+def test_experiments_diffs_and_a_remote_work(moved, tmp_path):
+    who = {f"GIT_{role}_{key}": "tests@localhost" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
+    edit_params(moved, {"sweep": None, "runs": {"depth": {"seed": 0}}})
+    run(moved, "dvc", "remote", "add", "--default", "store", tmp_path / "store")
+    for arguments in (["add", "--all"], ["commit", "--message", "First results"]):
+        subprocess.run(["git", *arguments], cwd=moved, env=os.environ | who, check=True, capture_output=True)
+    run(moved, "dvc", "push")
+    weights = (moved / "results/main/model/weights.safetensors").read_bytes()
+    for folder in ("results/main/model", ".dvc/cache"):
+        shutil.rmtree(moved / folder)
+    run(moved, "dvc", "pull")
+    assert (moved / "results/main/model/weights.safetensors").read_bytes() == weights
+
+    run(moved, "dvc", "exp", "run", "evaluate@depth", "-S", "runs.depth.seed=1", **who)
+    assert "photo_to_depth.rel" in run(moved, "dvc", "metrics", "diff")
+
+
+def test_the_logged_model_loads_registers_and_serves(moved, streets, tmp_path):
+    client, runs = tracked_runs(moved)
+    (main,) = (run for run in runs if run.info.run_name == "main")
+    client.create_registered_model("streets")
+    assert client.create_model_version("streets", f"runs:/{main.info.run_id}/model", main.info.run_id).version == 1
+    picture, port = streets / "test/photo/test00.png", free_port()
+    command = [
+        "mlflow",
+        "models",
+        "serve",
+        "-m",
+        "models:/streets/1",
+        "--env-manager",
+        "local",
+        "-h",
+        "127.0.0.1",
+        "-p",
+        port,
+    ]
+    environment = {**QUIET_MLFLOW, "MLFLOW_TRACKING_URI": client.tracking_uri, "PATH": f"{BIN}:{os.environ['PATH']}"}
+    with server(command, tmp_path / "serve.log", environment, port):
+        rows = [{"image": base64.b64encode(picture.read_bytes()).decode(), "source": "photo"}]
+        answer = requests.post(f"http://127.0.0.1:{port}/invocations", json={"dataframe_records": rows}, timeout=60)
+        refusal = requests.post(answer.url, json={"dataframe_records": [{"image": str(picture), "source": "photo"}]})
+    labels = np.array(PIL.Image.open(io.BytesIO(base64.b64decode(answer.json()["predictions"][0]))))
+    assert (labels == Translator.load(moved / "results/main/model").translate(picture, "photo")).all()
+    assert refusal.status_code == 400

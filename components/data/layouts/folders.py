@@ -80,7 +80,7 @@ def _endings_to_cut(names: Mapping[str, Sequence[str]]) -> dict[str, int]:
         shared = [len(ending) for ending in endings[::-1] if all(name.endswith(ending) for name in own)]
         options.append({cut: {name[: len(name) - cut] for name in own} for cut in (0, *shared)})
 
-    def scenes_left(cuts: tuple[int, ...]) -> int:
+    def scenes_left(cuts: Iterable[int]) -> int:
         return len(set().union(*(stems[cut] for stems, cut in zip(options, cuts, strict=True))))
 
     return dict(zip(names, min(islice(product(*options), _ENDINGS_TRIED), key=scenes_left), strict=True))

@@ -5,7 +5,9 @@ import torch
 from fewpair import Translator
 from fewpair.components.modalities import Labels
 from fewpair.components.networks.lens import Features, Lens
+from fewpair.components.networks.pretrained import imagenet_normalise, timm_network
 from fewpair.components.networks.projected import ResNetEyes
+from fewpair.components.networks.weights import DINOV2
 from tests.support import feeds, save, shard, tiny_model, tiny_training
 
 PRETRAINED = {"backbones": True, "pairs": 4}
@@ -93,3 +95,11 @@ def test_a_scene_is_looked_at_once_and_the_saved_model_needs_no_download(shards,
     picture = streets / "test/photo/test00.png"
     loaded = Translator.load(tmp_path / "model", "cpu")
     assert (loaded.translate(picture, "photo") == training.best.translate(picture, "photo")).all()
+
+
+@pytest.mark.slow
+def test_the_lens_gives_the_features_that_timm_gives(shards):
+    lens, picture = tiny_model(shards, "tandem", **PRETRAINED).lenses()["photo"], torch.rand(1, 3, 32, 48)
+    enlarged = imagenet_normalise(torch.nn.functional.interpolate(picture, (112, 168), mode="bicubic"))
+    tokens = timm_network(DINOV2, dynamic_img_size=True).eval().forward_features(enlarged)[:, 1:]
+    assert torch.cosine_similarity(lens(picture).flatten(2).mT.float(), tokens, dim=2).mean() > 0.99

@@ -1,0 +1,65 @@
+"""How `prepare`'s time and training's memory grow with the number of scenes.
+
+python benchmarks/scale.py WORK
+"""
+
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import torch
+import typer
+from trials import CPU, sharded, table
+
+from fewpair.components.models.table import MODELS, resolve
+from fewpair.components.training.loop import Training
+from fewpair.components.training.setup import build_model
+
+COUNTS, SIDE, BUDGET = (10_000, 100_000), 64, 128 * 2**20
+MODALITIES = {"photo": {"kind": "image"}, "labels": {"kind": "labels"}}
+
+
+def write(root: Path, count: int) -> None:
+    """Hard links to a hundred scenes, in folders of a hundred."""
+    rng = np.random.default_rng(0)
+    for index in range(count):
+        for name, shape, levels in (("photo", (8, 8, 3), 256), ("labels", (8, 8), 5)):
+            path = root / name / str(index // 100) / f"{index % 100}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if index < 100:
+                PIL.Image.fromarray(rng.integers(0, levels, shape, np.uint8)).resize((SIDE, SIDE), 0).save(path)
+            else:
+                path.hardlink_to(root / name / "0" / path.name)
+
+
+def memory(shards: Path, count: int) -> dict[str, float]:
+    """In megabytes: after the first step, and at the most while the loader goes through every scene."""
+    torch.set_num_threads(1)
+    config = resolve({"model": "pix2pix", "modalities": list(MODALITIES), "batch_size": 16})
+    training = Training(build_model(MODELS[config.model], config, shards), shards, CPU, cache_bytes=BUDGET)
+    peaks = []
+    for step, feed in enumerate(training.feeds(0, count // config.batch_size)):
+        if step % 500 == 0:
+            training.step(feed)
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    return {"first": peaks[0], "growth": peaks[-1] - peaks[0]}
+
+
+def main(work: Path) -> None:
+    rows = {}
+    for count in COUNTS:
+        write(raw := work / f"raw{count}", count)
+        start = time.monotonic()
+        shards = sharded(work / f"shards{count}", {"path": str(raw), "size": SIDE, "modalities": MODALITIES})
+        seconds = time.monotonic() - start
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            rows[f"{count:,}"] = {"seconds": seconds} | fresh.submit(memory, shards, count).result()
+    table("Scenes", {"`prepare`, s": "seconds", "MB after one step": "first", "MB more after an epoch": "growth"}, rows)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,64 @@
+"""A full disk, a damaged checkpoint and a lost tracking server."""
+
+import resource
+
+import pytest
+
+from fewpair.components.errors import UserError
+from fewpair.pipelines.checkpoints import Checkpoints
+from fewpair.pipelines.storage import Storage
+from fewpair.pipelines.tracking import Tracker
+from fewpair.pipelines.work import Event
+from tests.support import same, tiny_training, weights
+
+
+@pytest.fixture
+def saved(shards, tmp_path):
+    """A training that has a checkpoint of its first step, and has taken a second."""
+    training, checkpoints = tiny_training(shards), Checkpoints(Storage(str(tmp_path)), "run")
+    reports = training.run()
+    next(reports)
+    checkpoints.save(training, 0)
+    kept = weights(training.model)
+    next(reports)
+    return training, checkpoints, kept
+
+
+def test_a_full_disk_keeps_the_checkpoint_before(shards, saved):
+    training, checkpoints, kept = saved
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(UserError, match="the one before it is kept"):
+            checkpoints.save(training, 0)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    checkpoints.restore(resumed := tiny_training(shards))
+    assert same(weights(resumed.model), kept)
+
+
+def test_old_checkpoints_are_pruned_and_a_half_written_one_is_passed_over(shards, saved, tmp_path):
+    training, checkpoints, _ = saved
+    checkpoints.save(training, 0)
+    assert [path.name.lstrip("0") for path in (tmp_path / "checkpoints/run").iterdir()] == ["2"]
+    Storage(str(tmp_path)).write(f"checkpoints/run/{3:012d}/shared.safetensors", b"half")
+    checkpoints.restore(resumed := tiny_training(shards))
+    assert resumed.progress.step == 2
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-9] + bytes(255 - b for b in data[-9:])])
+def test_a_damaged_checkpoint_is_never_resumed(shards, saved, tmp_path, damage):
+    (path,) = tmp_path.glob("checkpoints/run/*/shared.safetensors")
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(UserError, match=r"damaged.*To start the run again, delete"):
+        saved[1].restore(tiny_training(shards))
+
+
+@pytest.mark.slow
+def test_training_goes_on_when_tracking_goes_away(tmp_path, capsys):
+    tracked = Tracker.open(None, tmp_path, {}).run("main", "abc")
+    tracked.follow([Event(1, 3, {"loss/total": 1}, {})])
+    tracked._client.delete_run(tracked.id)
+    for step in (2, 3):
+        tracked.follow([Event(step, 3, {"loss/total": 1}, {})])
+    assert capsys.readouterr().err.count("Training goes on") == 1
