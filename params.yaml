@@ -11,18 +11,31 @@ compute:                      # where it runs: never a reason to rerun a stage
   device: auto
 
 runs:                         # `fewpair models` lists the models and their λs
-  hybrid:
-    model: hybrid
-    preset: small             # or paper
+  tandem:
+    model: tandem
+    preset: small             # or large, for a GPU
     modalities: [photo, labels]
     pairs: 30                 # all, a number, or a file of scene names
-    steps: 1200
-    lambdas: {cycle: 2, paired: 50}
+    steps: 600
+    lambdas: {adversarial: 0.3}
+  hybrid:
+    model: hybrid
+    modalities: [photo, labels]
+    pairs: 30
+    steps: 600
   pix2pix:
     model: pix2pix
     modalities: [photo, labels]   # a one-way model goes from the first to the second
     pairs: 30
     steps: 1200
+  multimodal:
+    model: multimodal
+    preset: modern
+    modalities: [photo, labels, depth]
+    pairs: 30
+    unpaired: none
+    steps: 500
+    validations: 4
 
 sweep:                        # how many pairs are enough?
   run: pix2pix                # or several, side by side
