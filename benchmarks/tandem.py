@@ -96,18 +96,23 @@ class Parts:
 
     def unpaired(self) -> None:
         """Against the pairs alone in the same time, with as many images in a step."""
-        with_them = [self._trial("short"), self._trial("ten", pairs=10)]
-        results = run(with_them)
-        alone = run(
+        with_them = {
+            "30 pairs": self._trial("seed0", steps=None),
+            "30 pairs, short": self._trial("short"),
+            "10 pairs, short": self._trial("ten", pairs=10),
+        }
+        results = run(list(with_them.values()))
+        alone = {"unpaired": "none", "batch_size": 4}
+        without = run(
             [
-                self._trial(
-                    f"{trial.name}_alone", pairs=trial.settings["pairs"], unpaired="none", batch_size=4
-                )._replace(seconds=result["seconds"])
-                for trial, result in zip(with_them, results, strict=True)
+                trial._replace(name=f"{trial.name}_alone", settings={**trial.settings, **alone}, seconds=own["seconds"])
+                for trial, own in zip(with_them.values(), results, strict=True)
             ]
         )
-        names = ("30 pairs and unpaired", "30 pairs alone", "10 pairs and unpaired", "10 pairs alone")
-        table("CamVid", TIME | BOTH_WAYS, dict(zip(names, [results[0], alone[0], results[1], alone[1]], strict=True)))
+        rows = {}
+        for name, ours, theirs in zip(with_them, results, without, strict=True):
+            rows |= {f"{name}, with unpaired images": ours, f"{name}, alone": theirs}
+        table("CamVid", TIME | BOTH_WAYS | {"Photo L1": "labels_to_photo/l1"}, rows)
 
     def dusk(self) -> None:
         day = tuple(name for name in self._listed if not name.startswith(DUSK))

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import shlex
 import site
 import socket
 import sys
@@ -51,6 +52,14 @@ def private_environment(home: Path) -> dict[str, str]:
     }
 
 
+def _plain_python(scratch: Path) -> str:
+    """This interpreter by a path with no spaces. Ray hands the path to a shell unquoted, and then waits for ever."""
+    if shlex.quote(sys.executable) == sys.executable:
+        return sys.executable
+    (scratch / "env").symlink_to(Path(sys.executable).parents[1])
+    return str(scratch.joinpath("env", *Path(sys.executable).parts[-2:]))
+
+
 @contextmanager
 def embedded_ray(cpus: int = 0) -> Iterator[None]:
     """Ray reads its settings when it is imported, so import whatever uses it inside this block."""
@@ -58,7 +67,8 @@ def embedded_ray(cpus: int = 0) -> Iterator[None]:
         raise RuntimeError("Ray was imported before its environment was set, and would listen beyond loopback")
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="fp-", dir=parent, ignore_cleanup_errors=True) as scratch:
-        real_home = str(Path.home())
+        real_home, real_python = str(Path.home()), sys.executable
+        sys.executable = _plain_python(Path(scratch))
         os.environ.update(private_environment(Path(scratch)))
         import ray
 
@@ -76,3 +86,4 @@ def embedded_ray(cpus: int = 0) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+            sys.executable = real_python
