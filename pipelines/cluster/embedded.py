@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import shlex
+import signal
 import site
 import socket
 import sys
@@ -70,6 +71,7 @@ def embedded_ray(cpus: int = 0) -> Iterator[None]:
         real_home, real_python = str(Path.home()), sys.executable
         sys.executable = _plain_python(Path(scratch))
         os.environ.update(private_environment(Path(scratch)))
+        on_notice = signal.getsignal(signal.SIGTERM)
         import ray
 
         try:
@@ -83,6 +85,7 @@ def embedded_ray(cpus: int = 0) -> Iterator[None]:
                 _temp_dir=scratch,
             )
             os.environ["HOME"] = real_home
+            signal.signal(signal.SIGTERM, on_notice)  # Ray's own takes a notice for a crash.
             yield
         finally:
             ray.shutdown()
