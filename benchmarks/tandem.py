@@ -130,7 +130,7 @@ class Parts:
             for model in ("tandem", "hybrid")
             for words, unpaired in (("alone", False), ("and dusk photos", True))
         }
-        columns = TIME | {"KID to the dusk test frames": "labels_to_photo/kid"}
+        columns = TIME | {"KID to the dusk test frames": "labels_to_photo/kid", "L1": "labels_to_photo/l1"}
         table("CamVid", columns, dict(zip(trials, run(list(trials.values())), strict=True)))
 
     def suggestions(self) -> None:
@@ -145,6 +145,8 @@ class Parts:
     def ablations(self) -> None:
         trials = {"everything": self._trial("short")}
         trials |= {name: self._trial(name.replace(" ", "_"), **change) for name, change in ABLATIONS.items()}
+        trials["10 pairs, everything"] = self._trial("ten", pairs=10)
+        trials["10 pairs, without balance"] = self._trial("ten_without_balance", pairs=10, balance=False)
         table("CamVid", TIME | BOTH_WAYS, dict(zip(trials, run(list(trials.values())), strict=True)))
 
     def others(self) -> None:
