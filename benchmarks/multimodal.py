@@ -16,6 +16,8 @@ MODALITIES = {
     "depth": {"kind": "depth", "scale": 0.001},
 }
 FEW = {"pairs": 200, "steps": 1500}
+SGD = {"optimiser": "sgd", "lr": 0.02, "weight_decay": 5e-4, "ema": 0, "lambdas": {"depth": 3}}
+"""The chapter's optimiser, at a rate for a short run."""
 ROUTES = {"labels": ("photo", "depth"), "depth": ("photo", "labels")}
 """The sources of each target that is scored."""
 DEPTH = ("rel", "log10", "rms", "delta1", "delta2", "delta3")
@@ -32,6 +34,7 @@ def main(nyuv2: Path, work: Path) -> None:
 
     trials = [
         trial("multimodal", "multimodal"),
+        trial("sgd", "multimodal", **SGD),
         trial("few", "multimodal", **FEW),
         trial("extra", "multimodal", unpaired=["photo"], **FEW),
         trial("enc_decs", "enc_decs"),
@@ -54,9 +57,10 @@ def main(nyuv2: Path, work: Path) -> None:
         "`multimodal`": found["multimodal"],
         "`multimodal`, 200 triplets": found["few"],
         "the same, with extra photos": found["extra"],
+        "`multimodal`, with the chapter's SGD": found["sgd"],
     }
     modern = trial("modern", "multimodal", preset="modern", validations=1, select="last")
-    (rows["`multimodal`, `modern`"],) = run([modern._replace(seconds=found["multimodal"]["seconds"])])
+    (rows["`multimodal`, `modern`"],) = run([modern._replace(seconds=found["sgd"]["seconds"])])
     columns = {
         "Core-seconds": "seconds",
         "mIoU": "photo_to_labels/miou",

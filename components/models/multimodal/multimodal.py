@@ -51,17 +51,29 @@ _SMALL = {
     "generator": {"width": 16},
     "critic": {"width": 16},
     "augment": {"flip": True},
-    "lambdas": {"depth": 3},
+    "lambdas": {"depth": 15},
     "size": None,
     "steps": 2000,
     "batch_size": 2,
-    "lr": 0.02,
+    "optimiser": "adam",
+    "lr": 4e-3,
+    "weight_decay": 0,
+    "ema": 0.99,
     "decay": 0.5,
     "validations": 10,
     "patience": 4,
 }
-_MODERN = {"backbones": True, "balance": True, "optimiser": "muon", "lr": 4e-3, "weight_decay": 0.05, "warm_up": 20}
-PRESETS = {"paper": _PAPER, "small": _SMALL, "modern": {**_SMALL, **_MODERN, "betas": (0.9, 0.99), "ema": 0.99}}
+_MODERN = {
+    **_SMALL,
+    "backbones": True,
+    "balance": True,
+    "lambdas": {"depth": 3},
+    "optimiser": "muon",
+    "betas": (0.9, 0.99),
+    "weight_decay": 0.05,
+    "warm_up": 20,
+}
+PRESETS = {"paper": _PAPER, "small": _SMALL, "modern": _MODERN}
 
 
 class Decoded(NamedTuple):
