@@ -28,22 +28,12 @@ def train_on_ray(work: Work, placement: Placement, tracked: TrackedRun | None) -
 
 
 def run_train(workspace: Workspace, name: str) -> None:
-    """DVC deletes a run's model before this starts, so a failure says where the copy in storage is."""
-    workspace.params.run(name)
-    latest = workspace.state / "latest" / name
-    try:
-        work = _train(workspace, name)
-    except BaseException:
-        if latest.is_file() and not (workspace.results / name / MODEL).exists():
-            warn(f"The previous model of {name} is in {workspace.storage.path(latest.read_text(encoding='utf-8'))}")
-        raise
-    latest.parent.mkdir(parents=True, exist_ok=True)
-    latest.write_text(f"{work.key}/{MODEL}", encoding="utf-8")
-
-
-def _train(workspace: Workspace, name: str) -> Work:
     config = workspace.params.run(name)
     work = Site.of(workspace).plan(name, config)
+    folder, latest = workspace.results / name, workspace.state / "latest" / name
+    # DVC has deleted the model by now. Saying so first covers every way to fail, a kill too.
+    if not work.finished and latest.is_file() and not (folder / MODEL).exists():
+        warn(f"If this fails, the previous model of {name} is in {work.storage.path(latest.read_text('utf-8'))}")
     if work.finished:
         say(f"{name}: found finished in storage, with the same settings, data and code")
     else:
@@ -56,12 +46,12 @@ def _train(workspace: Workspace, name: str) -> Work:
         if not work.finished:
             raise UserError(f"{name} was interrupted; the same command goes on from its last checkpoint")
 
-    folder = workspace.results / name
     with replacing(folder / MODEL) as model:
         work.storage.download(f"{work.key}/{MODEL}", model)
     for file in (HISTORY, RECORD):
         (folder / file).unlink(missing_ok=True)
         (folder / file).write_bytes(work.storage.read(f"{work.key}/{file}"))
+    latest.parent.mkdir(parents=True, exist_ok=True)
+    latest.write_text(f"{work.key}/{MODEL}", "utf-8")
     Tracker.of(workspace).run(name, work.fingerprint).catch_up(work)
     say(f"{name}: kept the weights of step {work.record()['best_step']} in results/{name}/{MODEL}")
-    return work

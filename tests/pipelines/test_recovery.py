@@ -64,7 +64,7 @@ def test_two_workers_on_five_pairs_survive_an_interrupt_and_a_kill(streets, tmp_
 
 
 def test_a_notice_saves_a_killed_driver_resumes_and_a_failure_says_where_the_last_model_is(moved):
-    edit_params(moved, {"runs": {"depth": {"steps": 3000, "validations": 100}}, "sweep": None})
+    edit_params(moved, {"runs": {"depth": {"steps": 1500, "validations": 50}}, "sweep": None})
     pictures = moved / ".fewpair/storage/runs"
     earlier = set(pictures.glob("*/pictures/*"))
     process = start(moved, "dvc", "repro", "train@depth")
@@ -77,7 +77,7 @@ def test_a_notice_saves_a_killed_driver_resumes_and_a_failure_says_where_the_las
     wait_for(lambda: not alive(members), timeout=20)
     (saved,) = checkpoints(moved)
     assert not (moved / "results/depth/model").exists()
-    assert Translator.load(re.search("The previous model of depth is in (.+)", output)[1]).route().target == "depth"
+    assert Translator.load(re.search("the previous model of depth is in (.+)", output)[1]).route().target == "depth"
 
     edit_params(moved, {"compute": {"checkpoint_seconds": 0.2}})
     process = start(moved, "fewpair", "train", "depth")
@@ -89,9 +89,9 @@ def test_a_notice_saves_a_killed_driver_resumes_and_a_failure_says_where_the_las
 
     run(moved, "fewpair", "train", "depth")
     client, runs = tracked_runs(moved)
-    (tracked,) = (run for run in runs if run.data.params.get("steps") == "3000")
+    (tracked,) = (run for run in runs if run.data.params.get("steps") == "1500")
     steps = [point.step for point in client.get_metric_history(tracked.info.run_id, "loss/paired")]
-    assert sorted(steps) == list(range(30, 3001, 30))
+    assert sorted(steps) == list(range(15, 1501, 15))
 
 
 def trials(root):
