@@ -109,7 +109,7 @@ class Parts:
                 for trial, own in zip(with_them.values(), results, strict=True)
             ]
         )
-        rows = {}
+        rows: dict[str, Result] = {}
         for name, ours, theirs in zip(with_them, results, without, strict=True):
             rows |= {f"{name}, with unpaired images": ours, f"{name}, alone": theirs}
         table("CamVid", TIME | BOTH_WAYS | {"Photo L1": "labels_to_photo/l1"}, rows)
