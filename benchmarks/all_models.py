@@ -27,7 +27,7 @@ def main(camvid: Path, work: Path, models: Annotated[list[str] | None, typer.Arg
     shards = sharded(work / "camvid64", {"path": str(camvid), "size": 64, "modalities": MODALITIES})
     trials = []
     for name in (names := models or list(MODELS)):
-        modalities = ["labels", "photo"] if name in TO_PHOTOS else [*MODALITIES][: MODELS[name].modality_count]
+        modalities = ["labels", "photo"] if name in TO_PHOTOS else [*MODALITIES][: MODELS[name].schema.modality_count]
         settings = {"model": name, "modalities": modalities, "validations": 1, "select": "last"}
         trial = Trial(name, shards, settings | ({"pairs": 30} if name in FEW_PAIRS else {}), metrics=["kid"])
         trials += [trial, trial._replace(name=f"{name}_untrained", seconds=0)]

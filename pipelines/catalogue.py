@@ -14,7 +14,7 @@ def run_models() -> None:
         say(f"{name}: {model.summary}")
         for preset in model.presets:
             lambdas = resolve(
-                {"model": name, "preset": preset, "modalities": [*"xy"[: model.modality_count]]}
+                {"model": name, "preset": preset, "modalities": [*"xy"[: model.schema.modality_count]]}
             ).lambdas.model_dump()
             weights = (
                 f"{term} {'auto' if weight is None else format(weight, 'g')}" for term, weight in lambdas.items()

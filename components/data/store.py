@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .shards import Manifest, read_index, read_member
 
-_BATCH_PIXELS = 2**18
+BATCH_PIXELS = 2**18
 
 
 class Store:
@@ -33,7 +33,7 @@ class Store:
 
     def chunks(self, scenes: Sequence[int]) -> Iterator[Sequence[int]]:
         """`scenes` in batches that are small enough for inference."""
-        step = min(16, max(1, _BATCH_PIXELS // (self.size[0] * self.size[1])))
+        step = min(16, max(1, BATCH_PIXELS // (self.size[0] * self.size[1])))
         return (scenes[start : start + step] for start in range(0, len(scenes), step))
 
     def _values(self, scene: int, name: str) -> Tensor:

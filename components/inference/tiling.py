@@ -10,10 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..data.reading import starts
-from ..data.store import spread
+from ..data.store import BATCH_PIXELS, spread
 from ..networks.layers import BatchNorm, InstanceNorm
 
-_BATCH_PIXELS = 2**18
 Window = tuple[slice, slice]
 
 
@@ -56,7 +55,7 @@ def tiled(
     height, width = map(min, tile, size)
     tops, lefts = _starts(size[0], height), _starts(size[1], width)
     rows = [[(slice(top, top + height), slice(left, left + width)) for left in lefts] for top in tops]
-    batch = max(1, _BATCH_PIXELS // (height * width))
+    batch = max(1, BATCH_PIXELS // (height * width))
     with one_set_of_statistics(network) as has_norms:
         if has_norms:
             run([rows[i][j] for i, j in product(spread(range(len(tops)), 4), spread(range(len(lefts)), 4))])

@@ -90,6 +90,12 @@ class Task:
         if self.crop != self.size:
             raise UserError(f"{model} takes whole images of one size, so it can have no `crop`")
 
+    def check_multiple(self, model: str, multiple: int) -> None:
+        if any(side % multiple for side in self.crop):
+            raise UserError(
+                f"{model} needs a height and width that are multiples of {multiple}; change `size` or `crop`"
+            )
+
     def check_unpaired(self) -> None:
         for name, scenes in self.selection.unpaired.items():
             if not scenes:
@@ -113,8 +119,6 @@ class Model(nn.Module, ABC, Generic[Config, Pass]):
 
     summary: ClassVar[str]
     pair_use: ClassVar[PairUse]
-    modality_count: ClassVar[int] = 2
-    """The fewest that it takes."""
     schema: ClassVar[type[RunConfig]]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
 

@@ -1,6 +1,6 @@
 """The settings that every run has. Each model's config adds its own."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -25,6 +25,9 @@ class Lambdas(Settings):
 
 
 class RunConfig(Settings):
+    modality_count: ClassVar[int] = 2
+    """The fewest that the model takes."""
+
     model: str
     preset: str
     modalities: tuple[str, ...]

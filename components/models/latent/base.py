@@ -70,7 +70,6 @@ class OneModality(Model[Config, Tensor]):
     """The phases share only the batch of images."""
 
     pair_use = "needed"
-    modality_count = 1
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__(config, task)

@@ -7,7 +7,6 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from ...errors import UserError
 from ...networks.codec import Code, CodecConfig, CodecShape, Decoder, Encoder, joined
 from ...networks.generators import Generator
 from ...networks.lens import Features, Lens, pretrained_lens, zoom_for
@@ -92,8 +91,7 @@ class Multimodal(Mixed[MultimodalConfig, list[Decoded]]):
 
     def __init__(self, config: MultimodalConfig, task: Task) -> None:
         super().__init__(config, task)
-        if any(side % config.generator.multiple for side in task.crop):
-            raise UserError(f"{config.model} needs a height and width that are multiples of 4; change `size` or `crop`")
+        task.check_multiple(config.model, config.generator.multiple)
         kinds, plain = task.modalities, CodecConfig(**config.generator.model_dump())
         seeing = plain.changed({"lens": zoom_for(task.size, config.patches)}) if config.backbones else plain
         shapes = {source: seeing if kinds[source].ordinary else plain for source, _ in self.ends()}

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from ...data.loader import PAIRED, UNPAIRED, Needs
-from ...errors import UserError
 from ...networks import projected
 from ...networks.generators import Generator
 from ...networks.lens import Lens, pretrained_lens, zoom_for
@@ -42,8 +41,7 @@ class Tandem(Model[TandemConfig, Lesson]):
         super().__init__(config, task)
         task.check_unpaired()
         task.check_crop("generator", config.generator.smallest, config.generator.multiple)
-        if any(side < projected.MULTIPLE or side % projected.MULTIPLE for side in task.crop):
-            raise UserError("tandem needs a height and width that are multiples of 16; change `size` or `crop`")
+        task.check_multiple(config.model, projected.MULTIPLE)
         x, y = config.modalities
         self._routes = Route(x, y, "to_y"), Route(y, x, "to_x")
         self._paired = bool(task.selection.pairs)

@@ -37,7 +37,7 @@ def test_a_phase_changes_its_own_networks_alone_and_all_are_trained(shards, name
 
 
 def only(name, modalities):
-    return modalities[-MODELS[name].modality_count :]
+    return modalities[-MODELS[name].schema.modality_count :]
 
 
 def outputs(translator, streets):
