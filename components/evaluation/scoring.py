@@ -62,7 +62,10 @@ class Scorer:
         modality = self._modality
         self._tallies += modality.tally(prediction, truth).cpu()
         for name, compare in self._comparisons.items():
-            self._compared[name] += compare(modality, modality.encode(prediction), modality.encode(truth)).tolist()
+            real = modality.encode(truth)
+            self._compared[name] += compare(
+                modality, modality.with_holes(modality.encode(prediction), real), real
+            ).tolist()
 
     def scores(self) -> Scores:
         if not self._tallies:

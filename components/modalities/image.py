@@ -8,7 +8,7 @@ import numpy as np
 import PIL.Image
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from ..errors import UserError
@@ -17,12 +17,19 @@ from .constants import constant
 from .files import PHOTO_SUFFIXES, Picture, lossless_suffixes
 
 _LUMA = (0.299, 0.587, 0.114)
+_ABOVE_A_HOLE = 1e-6
 
 
 class _Measure(NamedTuple):
     dtype: str
     low: np.ndarray
     high: np.ndarray
+    holes: bool
+
+
+def _levels(picture: Picture) -> np.dtype:
+    """The type of a file's levels. Its pixels are floats all the same if they have holes, which are NaN."""
+    return (picture.pixels if picture.palette is None else picture.palette).dtype
 
 
 def _scale_of(dtype: np.dtype) -> str:
@@ -30,8 +37,18 @@ def _scale_of(dtype: np.dtype) -> str:
     return "8 bits" if dtype == np.uint8 else "fractions" if dtype.kind == "f" else "counts"
 
 
-def _nothing(dtype: np.dtype) -> np.ndarray:
-    return np.array(np.nan if dtype.kind == "f" else 0, dtype)
+def _resize_plane(plane: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Bilinear does not overshoot, so measurements stay within their range. Holes neither spread nor leak in."""
+
+    def blend(values: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            PIL.Image.fromarray(values.astype(np.float32)).resize(size[::-1], PIL.Image.Resampling.BILINEAR)
+        )
+
+    if (known := np.isfinite(plane)).all():
+        return blend(plane)
+    share = blend(known)
+    return blend(np.where(known, plane, 0)) / np.where(share >= 0.5, share, np.nan)
 
 
 class ImageConfig(ModalityConfig):
@@ -42,9 +59,8 @@ class ImageConfig(ModalityConfig):
     def pixels(self, picture: Picture) -> np.ndarray:
         keep_alpha = picture.alpha and self.channels == picture.pixels.shape[2]
         pixels = picture.pixels if keep_alpha else picture.colours()
-        if (missing := picture.missing()) is not None and missing.any():  # Such a value must not stretch the range.
-            known = pixels[~missing[..., 0]]
-            pixels = np.where(missing, np.nanmin(known, 0) if len(known) else _nothing(pixels.dtype), pixels)
+        if (missing := picture.missing()) is not None and missing.any():
+            pixels = np.where(missing, np.float32(np.nan), pixels)
         return self._conform(pixels)
 
     def _conform(self, pixels: np.ndarray) -> np.ndarray:
@@ -62,21 +78,16 @@ class ImageConfig(ModalityConfig):
             return pixels
         if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
             return np.asarray(PIL.Image.fromarray(pixels).resize(size[::-1], PIL.Image.Resampling.BICUBIC))
-        # Bilinear does not overshoot, so measurements stay within their range.
-        planes = [PIL.Image.fromarray(plane) for plane in pixels.astype(np.float32).transpose(2, 0, 1)]
-        resized = np.stack([np.asarray(plane.resize(size[::-1], PIL.Image.Resampling.BILINEAR)) for plane in planes], 2)
+        resized = np.stack([_resize_plane(plane, size) for plane in pixels.transpose(2, 0, 1)], 2)
         return (resized if pixels.dtype.kind == "f" else np.rint(resized)).astype(pixels.dtype)
 
     def measure(self, pixels: np.ndarray, picture: Picture) -> _Measure:
-        channels = pixels.shape[2]
-        if pixels.dtype == np.uint8:
-            return _Measure("uint8", np.zeros(channels), np.full(channels, 255.0))
-        if (missing := picture.missing()) is not None and missing.all():
-            return _Measure(pixels.dtype.name, np.full(channels, np.inf), np.full(channels, -np.inf))
-        flat = pixels.reshape(-1, channels).astype(np.float64)
-        known = np.isfinite(flat)
-        low, high = flat.min(0, where=known, initial=np.inf), flat.max(0, where=known, initial=-np.inf)
-        return _Measure(pixels.dtype.name, low, high)
+        channels, dtype, known = pixels.shape[2], _levels(picture), np.isfinite(pixels)
+        if dtype == np.uint8:
+            return _Measure("uint8", np.zeros(channels), np.full(channels, 255.0), not known.all())
+        pixels = pixels.astype(np.float64)
+        low, high = pixels.min((0, 1), where=known, initial=np.inf), pixels.max((0, 1), where=known, initial=-np.inf)
+        return _Measure(dtype.name, low, high, not known.all())
 
     def fit(self, train: Mapping[Path, _Measure], held_out: Mapping[Path, _Measure]) -> "Image":
         files = {**train, **held_out}
@@ -92,7 +103,8 @@ class ImageConfig(ModalityConfig):
         if not np.isfinite(low).all():
             raise UserError("a channel has no finite value in any training file")
         high = np.where(high > low, high, low + 1)
-        return Image(channels=channels, dtype=next(iter(dtypes)), low=tuple(low), high=tuple(high))
+        holes = any(measure.holes for measure in files.values())
+        return Image(channels=channels, dtype=next(iter(dtypes)), low=tuple(low), high=tuple(high), holes=holes)
 
 
 class Image(ImageConfig, Modality):
@@ -102,6 +114,8 @@ class Image(ImageConfig, Modality):
     dtype: str = "uint8"
     low: tuple[float, ...] = (0, 0, 0)
     high: tuple[float, ...] = (255, 255, 255)
+    holes: bool = Field(False, exclude_if=lambda holes: not holes)
+    """Whether any file has unknown pixels. They are NaN among the values, and -1 in every encoded channel."""
 
     interpolation: ClassVar[str] = "bilinear"
     metrics: ClassVar[tuple[str, ...]] = ("l1", "psnr")
@@ -120,12 +134,15 @@ class Image(ImageConfig, Modality):
     def suffixes(self) -> tuple[str, ...]:
         return PHOTO_SUFFIXES if self.ordinary else lossless_suffixes(self.dtype, self.channels)
 
+    def pixels(self, picture: Picture) -> np.ndarray:
+        if _scale_of(_levels(picture)) != _scale_of(np.dtype(self.dtype)):
+            raise UserError(f"holds {_levels(picture)} values, and the model was trained on {self.dtype}")
+        return super().pixels(picture)
+
     def to_values(self, pixels: np.ndarray) -> Tensor:
-        if _scale_of(pixels.dtype) != _scale_of(np.dtype(self.dtype)):
-            raise UserError(f"holds {pixels.dtype} values, and the model was trained on {self.dtype}")
         pixels = self._conform(pixels)
-        if pixels.dtype != np.uint8:
-            pixels = np.where(np.isfinite(pixels), pixels, self.low).astype(np.float32)
+        if self.holes or pixels.dtype != np.uint8:
+            pixels = np.where(np.isfinite(pixels), pixels, np.nan if self.holes else self.low).astype(np.float32)
         return channels_first(pixels)
 
     def to_picture(self, values: Tensor) -> Picture:
@@ -146,15 +163,22 @@ class Image(ImageConfig, Modality):
 
     def encode(self, values: Tensor) -> Tensor:
         low, span = self._range(values.device)
-        return (values - low) * (2 / span) - 1
+        encoded = (values - low) * (2 / span) - 1
+        return torch.where(encoded.isnan(), -1, encoded + _ABOVE_A_HOLE) if self.holes else encoded
 
     def decode(self, encoded: Tensor) -> Tensor:
         low, span = self._range(encoded.device)
         values = (encoded.clamp(-1, 1) + 1) * (span / 2) + low
         return values if np.dtype(self.dtype).kind == "f" else values.round()
 
+    def distance(self, prediction: Tensor, target: Tensor, balanced: bool = True) -> Tensor:
+        return super().distance(self.with_holes(prediction, target), target)
+
+    def with_holes(self, prediction: Tensor, real: Tensor) -> Tensor:
+        return torch.where(real == -1, -1, prediction) if self.holes else prediction
+
     def jitter(self, encoded: Tensor, amounts: Tensor) -> Tensor:
-        if (self.dtype, self.channels) != ("uint8", 3):
+        if self.holes or (self.dtype, self.channels) != ("uint8", 3):
             return encoded  # In anything but an ordinary photo, the levels are measurements.
         brightness, contrast, saturation = (1 + amounts)[..., None, None, None].unbind(1)
         photo = (encoded + 1) * brightness
@@ -163,10 +187,12 @@ class Image(ImageConfig, Modality):
         return ((photo - grey) * saturation + (grey - mean) * contrast + mean - 1).clamp(-1, 1)
 
     def tally(self, prediction: Tensor, truth: Tensor) -> Tensor:
-        error = (self.encode(prediction) - self.encode(truth)).flatten(1).double() / 2
-        psnr = -10 * error.square().mean(1).clamp_min(1e-10).log10()
-        return torch.stack([error.abs().mean(1), psnr, torch.ones_like(psnr)], 1)
+        known = ~truth.isnan().flatten(1)
+        error = (self.encode(prediction) - self.encode(truth)).flatten(1).double() / 2 * known
+        count = known.sum(1).clamp_min(1)
+        psnr = -10 * (error.square().sum(1) / count).clamp_min(1e-10).log10()
+        return torch.stack([error.abs().sum(1) / count, psnr, torch.ones_like(psnr)], 1) * known.any(1, keepdim=True)
 
     def scores(self, tally: Tensor) -> Scores:
         l1, psnr, scenes = tally.tolist()
-        return {"l1": l1 / scenes, "psnr": psnr / scenes}
+        return {"l1": l1 / scenes, "psnr": psnr / scenes} if scenes else {}

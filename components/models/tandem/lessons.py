@@ -81,13 +81,13 @@ class Tutor(nn.Module):
 
     def __init__(self, config: TandemConfig, source: Modality | None, target: Modality) -> None:
         super().__init__()
-        self._source, self._balance = source, config.balance
+        self._source, self._target, self._balance = source, target, config.balance
         self.eyes = ResNetEyes() if config.backbones and target.ordinary else PixelEyes(target.width)
         self.critic = ProjectedCritic(config.critic, self.eyes.channels, source.width if source else 0)
 
     def forward(self, source: Tensor, fake: Tensor, real: Tensor) -> Painting:
         weights = self._source.emphasis(source) if self._source and self._balance else torch.ones_like(source[:, :1])
-        condition = source if self._source else source[:, :0]
+        condition, fake = source if self._source else source[:, :0], self._target.with_holes(fake, real)
         return Painting(condition, weights, fake, real, self.eyes(fake), self.eyes(real))
 
     def _readback(self, reading: Tensor, p: Painting) -> Tensor:

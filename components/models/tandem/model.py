@@ -111,8 +111,7 @@ class Tandem(Model[TandemConfig, Lesson]):
         for route, back in zip(self._routes, reversed(self._routes), strict=True):
             source, real = batch.unpaired[route.source], batch.unpaired[route.target]
             fake = self._network(route)(source, batch.unpaired.features.get(route.source))
-            shown = self.task.modalities[route.target].with_holes(fake, real)
-            paintings[route.network] = self._tutor(route.network)(source, shown, real)
+            paintings[route.network] = self._tutor(route.network)(source, fake, real)
             if back.source not in self._lenses:
                 cycles.append(self.task.modalities[route.source].distance(self._network(back)(fake), source))
         return Lesson(added({"cycle": cycle} for cycle in cycles), paintings)

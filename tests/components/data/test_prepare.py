@@ -268,12 +268,28 @@ def test_nodata_is_no_level_no_class_and_no_depth(tmp_path):
     assert (fitted["photo"].low, list(fitted["labels"].classes), fitted["depth"].far) == ((1,), [1, 2, 3], 3)
 
 
+@pytest.mark.parametrize(("dtype", "nodata"), [("uint8", 255), ("int16", -9999), ("float32", np.nan)])
+def test_the_holes_of_an_image_count_in_no_loss_or_score_and_its_darkest_pixels_do(tmp_path, dtype, nodata):
+    pixels = np.tile(np.repeat([nodata, 0, 100, 100], 8), (32, 1)).astype(dtype)
+    save_geotiff(tmp_path / "raw/photo/a.tif", pixels, nodata)
+    save_geotiff(tmp_path / "raw/photo/b.tif", np.full_like(pixels, nodata), nodata)
+    kind = prepared(tmp_path, PHOTO, 16).modalities["photo"]
+    truth = Store(tmp_path / "out", "train").stack([0, 1], "photo")
+    assert truth.isnan().sum((1, 2, 3)).tolist() == [16 * 4, 16 * 16]
+    assert truth[0, 0, 0, 4:6].tolist() == [0, 0]
+    for columns, counts in ((slice(0, 4), False), (slice(4, 6), True)):
+        wrong = truth.nan_to_num()
+        wrong[..., columns] = 50
+        assert bool(kind.distance(kind.encode(wrong), kind.encode(truth)) > 0) == counts
+        assert (kind.scores(kind.tally(wrong, truth).sum(0))["l1"] > 0) == counts
+
+
 @pytest.mark.parametrize("model", ["tandem", "hybrid", "multimodal"])
 @pytest.mark.parametrize("modalities", [["photo", "labels"], ["depth", "photo"]])
 def test_blank_images_and_unknown_depths_give_finite_losses(tmp_path, model, modalities):
     depth = np.array([0, np.nan, np.inf, 2], np.float32)
     for name, pixels in (("a", MASK), ("b", 0 * MASK)):
-        save(tmp_path / f"raw/photo/{name}.png", pixels)
+        save_geotiff(tmp_path / f"raw/photo/{name}.tif", pixels, 1)
         save(tmp_path / f"raw/labels/{name}.png", pixels)
         save(tmp_path / f"raw/depth/{name}.tif", depth[pixels])
     prepared(tmp_path, PHOTO | {"labels": {"kind": "labels", "ignore": 0}, "depth": {"kind": "depth"}})
