@@ -117,7 +117,7 @@ def test_the_critic_of_avb_estimates_the_kl_of_each_image():
 @pytest.mark.parametrize("name", ["ali", "bigan"])
 def test_an_encoder_is_learnt_with_no_reconstruction(name):
     model, x, decoded = toy(name), column(torch.randn(8)), []
-    model.decoder.register_forward_pre_hook(lambda _, inputs: decoded.append(inputs[0].requires_grad))
+    model.decoder.body.register_forward_pre_hook(lambda _, inputs: decoded.append(inputs[0].requires_grad))
     loss = model.generator_terms(x)["adversarial"]
     assert decoded == [False]
     assert gradients(loss, model.encoder)
