@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from trials import Result, Trial, cell, constant_predictor, run, sharded, table
+from tables import cell, table
+from trials import Result, Trial, constant_predictor, run, sharded
 
 from fewpair.components.models.table import MODELS
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import typer
-from trials import Result, Trial, constant_predictor, run, sharded, table
+from tables import table
+from trials import Result, Trial, constant_predictor, run, sharded
 
 CLASSES = "bed books ceiling chair floor furniture objects picture sofa table tv wall window"
 MODALITIES = {

@@ -13,7 +13,8 @@ import numpy as np
 import PIL.Image
 import torch
 import typer
-from trials import CPU, sharded, table
+from tables import table
+from trials import CPU, sharded
 
 from fewpair.components.models.table import MODELS, resolve
 from fewpair.components.training.loop import Training

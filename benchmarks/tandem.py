@@ -14,7 +14,8 @@ import numpy as np
 import torch
 import typer
 from microscopy import write_microscopy
-from trials import Result, Trial, backbones, judge_of, run, sharded, table, without_val
+from tables import table
+from trials import Result, Trial, backbones, judge_of, run, sharded, without_val
 
 from fewpair.components.data.scenes import Scene
 from fewpair.components.data.selection import read_names

@@ -28,8 +28,13 @@ def train_on_ray(work: Work, placement: Placement, tracked: TrackedRun | None) -
 
 
 def run_train(workspace: Workspace, name: str) -> None:
-    config = workspace.params.run(name)
-    work = Site.of(workspace).plan(name, config)
+    work = Site.of(workspace).plan(name, workspace.params.run(name))
+    with workspace.alone(name, work.fingerprint):
+        _train(workspace, work)
+
+
+def _train(workspace: Workspace, work: Work) -> None:
+    name = work.name
     folder, latest = workspace.results / name, workspace.state / "latest" / name
     # DVC has deleted the model by now. Saying so first covers every way to fail, a kill too.
     if not work.finished and latest.is_file() and not (folder / MODEL).exists():
@@ -38,7 +43,7 @@ def run_train(workspace: Workspace, name: str) -> None:
         say(f"{name}: found finished in storage, with the same settings, data and code")
     else:
         nodes = this_machine(work.compute)
-        placement = place(work.compute, config.batch_size, nodes)
+        placement = place(work.compute, work.config.batch_size, nodes)
         say(check(work).summary)
         tracked = Tracker.of(workspace).run(name, work.fingerprint)
         with embedded_ray(nodes[0].cpus):

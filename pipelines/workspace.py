@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .console import warn
+
 if TYPE_CHECKING:
     from .params import Params
     from .storage import Storage
@@ -43,6 +45,22 @@ class Workspace:
 
         place = self.params.compute.storage or str(self.state / "storage")
         return Storage(place if "://" in place else str(self.home / Path(place).expanduser()))
+
+    @contextmanager
+    def alone(self, name: str, fingerprint: str) -> Iterator[None]:
+        """Wait for any other process that is doing this work. A stage goes on when only `dvc repro` is killed."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.state / "locks" / fingerprint)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            warn(f"Another process is already at work on {name}. Waiting for it to end.")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
 
 
 @contextmanager

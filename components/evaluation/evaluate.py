@@ -55,7 +55,7 @@ def evaluate(
     }
     cheap = sample_scores(translator, split)
     for sampler in (sampler for sampler in translator.description.samplers if sampler.name in cheap):
-        scenes = reference(split, sampler, MAX_REFERENCE_SCENES)
+        scenes = reference(split, sampler.target, sampler.condition, MAX_REFERENCE_SCENES)
         realism = Realism(judge, backbones, split.stored.manifest, "", sampler.target, costly)
         if translator.description.modalities[sampler.target].pictorial:
             for drawn in draws(translator, sampler, split, scenes):

@@ -1,6 +1,7 @@
 """Draws from a model's samplers, and the scores of them that need no pretrained network."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import PIL.Image
@@ -26,9 +27,9 @@ class Drawn(NamedTuple):
     conditions: Tensor | None
 
 
-def reference(split: Split, sampler: SavedSampler, most: int = _SCENES) -> list[int]:
+def reference(split: Split, target: str, condition: str | None, most: int) -> list[int]:
     """The real scenes that draws are compared with, and take their conditions from."""
-    return spread(split.stored.having(sampler.target, *filter(None, [sampler.condition])), most)
+    return spread(split.stored.having(target, *filter(None, [condition])), most)
 
 
 def draws(translator: Translator, sampler: SavedSampler, split: Split, scenes: list[int]) -> Iterator[Drawn]:
@@ -64,7 +65,7 @@ def agreement(ours: tuple[Tensor, Tensor], real: tuple[Tensor, Tensor]) -> float
     return float(1 - 2 * ranks.mean())
 
 
-def sample_scores(translator: Translator, split: Split) -> dict[str, Scores]:
+def sample_scores(translator: Translator, split: Split, most: int = _SCENES) -> dict[str, Scores]:
     """By sampler. One with fewer than two real scenes to compare with has none."""
     kinds, samplers = translator.description.modalities, translator.description.samplers
 
@@ -73,25 +74,27 @@ def sample_scores(translator: Translator, split: Split) -> dict[str, Scores]:
             [F.adaptive_avg_pool2d(kinds[name].encode(values).float().cpu(), _COARSE_SIDE) for values in batches]
         )
 
-    def both(sampler: SavedSampler, scenes: list[int]) -> tuple[Tensor, Tensor]:
+    @cache
+    def both(number: int, *scenes: int) -> tuple[Tensor, Tensor]:
+        sampler = samplers[number]
         real = (split.stored.stack(chunk, sampler.target) for chunk in split.stored.chunks(scenes))
-        ours = (drawn.samples for drawn in draws(translator, sampler, split, scenes))
+        ours = (drawn.samples for drawn in draws(translator, sampler, split, list(scenes)))
         return coarse(sampler.target, ours), coarse(sampler.target, real)
 
     scores: dict[str, Scores] = {
-        sampler.name: {"swd": sliced_wasserstein(*both(sampler, scenes))}
-        for sampler in samplers
-        if len(scenes := reference(split, sampler)) > 1
+        sampler.name: {"swd": sliced_wasserstein(*both(number, *scenes))}
+        for number, sampler in enumerate(samplers)
+        if len(scenes := reference(split, sampler.target, sampler.condition, most)) > 1
     }
-    if len(samplers) == 2 and len(pairs := spread(split.stored.having(*(s.target for s in samplers)), _SCENES)) > 1:
-        (first, real_first), (second, real_second) = (both(sampler, pairs) for sampler in samplers)
+    if len(samplers) == 2 and len(pairs := spread(split.stored.having(*(s.target for s in samplers)), most)) > 1:
+        (first, real_first), (second, real_second) = both(0, *pairs), both(1, *pairs)
         scores[samplers[1].name]["agreement"] = agreement((first, second), (real_first, real_second))
     return scores
 
 
 def sample_grid(translator: Translator, sampler: SavedSampler, split: Split) -> PIL.Image.Image:
     """Two rows of draws."""
-    scenes = (reference(split, sampler, 2 * COLUMNS) * 2 * COLUMNS)[: 2 * COLUMNS]
+    scenes = (reference(split, sampler.target, sampler.condition, 2 * COLUMNS) * 2 * COLUMNS)[: 2 * COLUMNS]
     kind = translator.description.modalities[sampler.target]
     pictures = torch.cat([kind.draw(drawn.samples) for drawn in draws(translator, sampler, split, scenes)])
     return sheet_of(pictures.chunk(2))

@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from ..data.loader import Needs
 from ..data.selection import Selection
 from ..errors import UserError
 from ..modalities import Modality
+from ..networks.layers import BatchNorm, RunningNorm
 from ..networks.lens import Features, Lens
 from ..networks.priors import Prior
 from .config import RunConfig
@@ -143,6 +145,13 @@ class Model(nn.Module, ABC, Generic[Config, Pass]):
     @abstractmethod
     def needs(self, step: int) -> Needs:
         """Which batches this step takes."""
+
+    def at_once(self, network: nn.Module, *batches: Tensor) -> Sequence[Tensor]:
+        """The network's output for each batch. They go through in one pass, unless batch norm would mix them."""
+        if len(batches) == 1 or any(isinstance(layer, BatchNorm | RunningNorm) for layer in network.modules()):
+            return [network(batch) for batch in batches]
+        outputs: Sequence[Tensor] = network(torch.cat(batches)).split([len(batch) for batch in batches])
+        return outputs
 
     def steps_in(self, epochs: float) -> int:
         """How many steps the first `epochs` epochs take. An epoch goes once through the longest stream."""

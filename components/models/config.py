@@ -69,6 +69,8 @@ class RunConfig(Settings):
     precision: Precision = "auto"
 
     validations: PositiveInt = 10
+    val_scenes: PositiveInt | None = None
+    """The most that a validation scores. Unset, a longer run takes more."""
     patience: PositiveInt | None = None
     """Stop after this many validations in a row with no new best."""
     select: str | Literal["last"] | None = None

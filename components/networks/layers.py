@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 NormName = Literal["instance", "batch", "none"]
 M = TypeVar("M", bound=nn.Module)
+_FEW_IMAGES = 3
+"""What merged passes make of a batch of one."""
 
 
 def _normalise_rows(x: Tensor, groups: int, weight: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
@@ -26,7 +28,9 @@ class InstanceNorm(nn.Module):
     """Instance norm with no parameters."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return _normalise_rows(x, len(x)) if self.training and (x.is_cpu or len(x) == 1) else F.instance_norm(x)
+        return (
+            _normalise_rows(x, len(x)) if self.training and (x.is_cpu or len(x) <= _FEW_IMAGES) else F.instance_norm(x)
+        )
 
 
 class BatchNorm(nn.BatchNorm2d):

@@ -67,12 +67,20 @@ class CapturedStep:
         return terms
 
     def _capture(self, kind: Hashable, feed: Feed) -> None:
-        graph = torch.cuda.CUDAGraph()
+        graph, generator = torch.cuda.CUDAGraph(), torch.cuda.default_generators[torch.cuda.current_device()]
+        random_state = generator.clone_state()
         try:
-            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+            # A capture that fails neither leaves its stream nor frees the generator, so both are put back here.
+            with (
+                torch.cuda.stream(torch.cuda.current_stream()),
+                torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
+            ):
                 terms = self._step(feed)
         except RuntimeError as error:
             self._failed = True
-            warnings.warn(f"Training goes on without CUDA graphs, and more slowly: {error}", stacklevel=1)
+            self._graphs.clear()  # They draw on the state that is being replaced.
+            generator.graphsafe_set_state(random_state)
+            cause = str(error.__context__ or error).strip().partition("\n")[0]
+            warnings.warn(f"Training goes on without CUDA graphs, and more slowly: {cause}", stacklevel=1)
         else:
             self._graphs[kind] = _Graph(graph, _tensors(feed), terms)

@@ -3,7 +3,6 @@
 import copy
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -12,16 +11,15 @@ from typing import Any, NamedTuple
 import PIL.Image
 import torch
 import torch.distributed as dist
-from torch import Tensor
 
 from ..data.loader import Feed, Loader
 from ..data.store import Store
-from ..errors import UserError
 from ..evaluation.scoring import lower_is_better
-from ..models.base import Model
+from ..models.base import Model, Terms
 from .average import Average
 from .capture import CapturedStep, to_device
 from .checkpoint import State
+from .meter import Diverged, Meter
 from .step import Step
 from .validation import Validation
 
@@ -30,10 +28,6 @@ CHECKPOINT_SECONDS = 120.0
 _LOGS_PER_RUN, _MAX_LOG_INTERVAL = 100, 200
 _STEPS_BETWEEN_GLANCES = 20
 """Asking the other ranks about their clocks makes a GPU wait."""
-
-
-class Diverged(UserError):
-    """A loss term stopped being a finite number."""
 
 
 @dataclass
@@ -90,6 +84,9 @@ class Training:
         for lens in model.lenses().values():
             lens.budget = cache_bytes
         self.step = Step(model, device, distributed=workers > 1)
+        self.take_step: Callable[[Feed], Terms] = (
+            CapturedStep(self.step) if device.type == "cuda" and workers == 1 else self.step
+        )
         self._average = Average(model)
         self.best = copy.deepcopy(self._average.translator)
         copies = {"average": self._average.translator.networks, "best": self.best.networks}
@@ -98,6 +95,9 @@ class Training:
         torch.backends.cudnn.benchmark = True
 
     def save(self, folder: Path) -> None:
+        """A step's loss comes before its update, so a finite loss does not vouch for the weights."""
+        if not all(weight.isfinite().all() for weight in self.model.parameters() if weight.requires_grad):
+            raise Diverged.at(self.progress.step, "a weight")
         self._state.save(folder, asdict(self.progress), self._rank, self._workers)
 
     def load(self, folder: Path) -> None:
@@ -118,20 +118,16 @@ class Training:
         If `interrupted` says so on any rank, a checkpoint is due at once.
         """
         model, progress, steps = self.model, self.progress, self.model.steps
-        run_step = CapturedStep(self.step) if self._device.type == "cuda" and self._workers == 1 else self.step
         log_interval = min(math.ceil(steps / _LOGS_PER_RUN), _MAX_LOG_INTERVAL)
         validations = model.config.validations
         validation_steps = {math.ceil(steps * (i + 1) / validations) for i in range(validations)}
         glance = 1 if self._device.type == "cpu" or self._workers == 1 else _STEPS_BETWEEN_GLANCES
-        sums: dict[str, Tensor] = {}
-        counts: Counter[str] = Counter()
+        meter = Meter(model.lambdas, self._workers)
         clock = checkpointed = time.monotonic()
 
         for feed in self.feeds(progress.step, steps):
             self.step.set_rates(progress.step)
-            for name, term in run_step(to_device(feed, self._device)).items():
-                sums[name] = term + sums.get(name, 0)
-                counts[name] += 1
+            meter.add(self.take_step(to_device(feed, self._device)))
             self._average.update(progress.step)
             progress.step += 1
 
@@ -142,10 +138,9 @@ class Training:
             )
             if not logging and not due:
                 continue
-            metrics, pictures = self._gather({name: total / counts[name] for name, total in sums.items()}), {}
+            metrics, pictures = meter.read(progress.step), {}
             if logging:
-                sums.clear()
-                counts.clear()
+                meter.clear()
                 if validating and self._rank == 0:
                     metrics |= self._validate()
                     pictures = self.validation.pictures(self._average.translator)
@@ -170,21 +165,6 @@ class Training:
             return condition
         dist.all_reduce(votes := torch.tensor(float(condition), device=self._device))
         return bool(votes)
-
-    def _gather(self, terms: dict[str, Tensor]) -> dict[str, float]:
-        """The terms' means over all ranks."""
-        values = torch.stack(list(terms.values()))
-        if self._workers > 1:
-            dist.all_reduce(values)
-        means = (values / self._workers).tolist()
-        if broken := [name for name, mean in zip(terms, means, strict=True) if not math.isfinite(mean)]:
-            raise Diverged(
-                f"training diverged by step {self.progress.step}: {', '.join(broken)} stopped being finite; "
-                "try a lower `lr` or smaller λs"
-            )
-        losses = dict(zip(terms, means, strict=True))
-        losses["total"] = sum(self.model.lambdas.get(name, 1.0) * mean for name, mean in losses.items())
-        return {f"loss/{name}": mean for name, mean in losses.items()}
 
     def _validate(self) -> dict[str, float]:
         translator, progress, metric = self._average.translator, self.progress, self.validation.metric

@@ -3,11 +3,9 @@
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Thread
 from typing import Any
 
 import ray
@@ -22,14 +20,14 @@ from ray.util.queue import Empty, Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ...components.errors import UserError
-from ...components.training.loop import Diverged
+from ...components.training.meter import Diverged
 from ..checkpoints import Checkpoints
 from ..console import warn
 from ..storage import Storage
 from ..work import Event, Work
 from .placement import Placement
+from .stopping import in_background, save_and_stop
 
-_SECONDS_TO_SAVE = 60
 _ATTEMPTS = 3
 """Failures in a row, with no new step between them."""
 
@@ -71,12 +69,11 @@ def fit(
     events = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
     arguments = {"work": work, "events": events, "placement": placement, "is_hopeless": is_hopeless}
     failures = furthest = 0
-    checkpoints = Checkpoints(work.storage, work.fingerprint)
-    checkpoints.withdraw_interrupt()
+    Checkpoints(work.storage, work.fingerprint).withdraw_interrupt()
     try:
         while True:
             with scratch_run(work.storage) as location:
-                outcome = _in_background(_trainer(arguments, placement, location).fit)
+                outcome = in_background(_trainer(arguments, placement, location).fit)
                 try:
                     while not (outcome.done() and events.empty()):
                         with suppress(Empty):
@@ -84,7 +81,7 @@ def fit(
                             failures, furthest = (0, event.step) if event.step > furthest else (failures, furthest)
                 except (KeyboardInterrupt, SystemExit):
                     if furthest:
-                        _save_and_stop(checkpoints, outcome)
+                        save_and_stop([work], outcome)
                     raise
             if (error := outcome.exception()) is None:
                 return
@@ -98,29 +95,6 @@ def fit(
             warn(f"A worker failed. {work.name} goes on from its last checkpoint once there is room. {cause}")
     finally:
         events.shutdown(force=True)
-
-
-def _save_and_stop(checkpoints: Checkpoints, outcome: Future[object]) -> None:
-    warn("Saving a checkpoint. Press Ctrl-C again to stop without it.")
-    checkpoints.interrupt()
-    try:
-        wait([outcome], _SECONDS_TO_SAVE)
-    finally:
-        checkpoints.withdraw_interrupt()
-
-
-def _in_background(function: Callable[[], object]) -> Future[object]:
-    """On a daemon thread, so that Ctrl-C reaches the caller and nothing waits for the function."""
-    future: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    Thread(target=run, daemon=True).start()
-    return future
 
 
 def _trainer(arguments: dict[str, Any], placement: Placement, location: dict[str, Any]) -> TorchTrainer:

@@ -45,6 +45,11 @@ def run_sweep(workspace: Workspace) -> None:
             results.write_tables(folder, [], None, {})
         say("params.yaml has no `sweep` section, so there is nothing to sweep")
         return
+    with workspace.alone("the sweep", "sweep"):
+        _sweep(workspace, sweep)
+
+
+def _sweep(workspace: Workspace, sweep: Sweep) -> None:
     site = Site.of(workspace)
     Judge.load(workspace.judge, site.inputs.data_hash)  # Better missed now than after the trials.
     search, tracker = Search(sweep, site), Tracker.of(workspace)

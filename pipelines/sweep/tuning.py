@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -10,9 +11,11 @@ from ray.tune.search import Searcher
 
 from ...components.errors import UserError
 from ...components.evaluation.scoring import lower_is_better
-from ...components.training.loop import Diverged
+from ...components.training.meter import Diverged
+from ..checkpoints import Checkpoints
 from ..cluster.placement import Placement
 from ..cluster.ray_train import fit, scratch_run
+from ..cluster.stopping import in_background, save_and_stop
 from ..console import say
 from ..tracked_run import TrackedRun
 from ..tracking import Tracker
@@ -38,6 +41,12 @@ class _Driver(Searcher):
         super().__init__()
         self._search, self._logging, self._placement = search, logging, placement
         self._running: dict[str, tuple[Trial, TrackedRun | None]] = {}
+        self._stopping = False
+
+    def stop(self) -> list[Work]:
+        """Start no more trials, and give those that are running."""
+        self._stopping = True
+        return [trial.work for trial, _ in list(self._running.values())]
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its searcher so as to resume, which storage already sees to.
@@ -46,8 +55,9 @@ class _Driver(Searcher):
         return True
 
     def suggest(self, trial_id: str) -> Any:
-        if (trial := self._search.take()) is None:
-            return Searcher.FINISHED if self._search.done else None
+        if self._stopping or (trial := self._search.take()) is None:
+            return Searcher.FINISHED if self._stopping or self._search.done else None
+        Checkpoints(trial.work.storage, trial.work.fingerprint).withdraw_interrupt()
         tracked = None
         if self._logging:
             tracker, parent = self._logging
@@ -70,6 +80,11 @@ class _Driver(Searcher):
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         trial, tracked = self._running.pop(trial_id)
+        if self._stopping:  # It may have been cut short, which is no outcome.
+            with suppress(UserError):
+                if tracked:
+                    tracked.set_status("KILLED")
+            return
         if error or result is None:
             self._search.end(trial, f"its process died {_ATTEMPTS} times; was it out of memory?", lasting=False)
         else:
@@ -124,17 +139,24 @@ def run_trials(search: Search, placement: Placement, at_once: int, logging: tupl
     resources: dict[str, float] = {"CPU": 0, "node:__internal_head__": 0.001}
     if placement.workers == 1:
         resources = {"CPU": placement.cpus, "GPU": int(placement.gpu)}
+    driver = _Driver(search, logging, placement)
     with scratch_run(search.trials[0].work.storage) as location:
-        tune.Tuner(
+        tuner = tune.Tuner(
             tune.with_resources(_run_trial, tune.PlacementGroupFactory([resources])),
             tune_config=tune.TuneConfig(
-                search_alg=_Driver(search, logging, placement),
+                search_alg=driver,
                 num_samples=-1,
                 max_concurrent_trials=at_once,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(**location, verbose=0, failure_config=tune.FailureConfig(_ATTEMPTS - 1)),
-        ).fit()
+        )
+        outcome = in_background(tuner.fit)
+        try:
+            outcome.result()
+        except (KeyboardInterrupt, SystemExit):
+            save_and_stop(driver.stop(), outcome)
+            raise
     if not search.done:
         raise UserError("the sweep was interrupted; the same command carries on without repeating finished trials")

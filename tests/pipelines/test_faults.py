@@ -1,4 +1,4 @@
-"""A full disk, a damaged checkpoint and a lost tracking server."""
+"""A full disk and a damaged checkpoint."""
 
 import resource
 
@@ -7,8 +7,6 @@ import pytest
 from fewpair.components.errors import UserError
 from fewpair.pipelines.checkpoints import Checkpoints
 from fewpair.pipelines.storage import Storage
-from fewpair.pipelines.tracking import Tracker
-from fewpair.pipelines.work import Event
 from tests.support import same, tiny_training, weights
 
 
@@ -37,6 +35,15 @@ def test_a_full_disk_keeps_the_checkpoint_before(shards, saved):
     assert same(weights(resumed.model), kept)
 
 
+def test_weights_that_are_not_finite_never_replace_a_good_checkpoint(shards, saved):
+    training, checkpoints, kept = saved
+    training.model.critic_x.layers[0].bias.data.fill_(float("nan"))
+    with pytest.raises(UserError, match="a weight stopped being finite"):
+        checkpoints.save(training, 0)
+    checkpoints.restore(resumed := tiny_training(shards))
+    assert same(weights(resumed.model), kept)
+
+
 def test_old_checkpoints_are_pruned_and_a_half_written_one_is_passed_over(shards, saved, tmp_path):
     training, checkpoints, _ = saved
     checkpoints.save(training, 0)
@@ -52,13 +59,3 @@ def test_a_damaged_checkpoint_is_never_resumed(shards, saved, tmp_path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(UserError, match=r"damaged.*To start the run again, delete"):
         saved[1].restore(tiny_training(shards))
-
-
-@pytest.mark.slow
-def test_training_goes_on_when_tracking_goes_away(tmp_path, capsys):
-    tracked = Tracker.open(None, tmp_path, {}).run("main", "abc")
-    tracked.follow([Event(1, 3, {"loss/total": 1}, {})])
-    tracked._client.delete_run(tracked.id)
-    for step in (2, 3):
-        tracked.follow([Event(step, 3, {"loss/total": 1}, {})])
-    assert capsys.readouterr().err.count("Training goes on") == 1

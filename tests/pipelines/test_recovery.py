@@ -1,21 +1,22 @@
 import csv
 import re
 import signal
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from fewpair import Translator
+from fewpair.pipelines.tracking import QUIET_MLFLOW
 from tests.pipelines.support import (
     DEPTH_RUN,
     alive,
     edit_params,
     family,
     finish,
+    free_port,
     kill_tree,
     make_workspace,
     run,
+    server,
     start,
     tracked_runs,
     wait_for,
@@ -33,76 +34,113 @@ def checkpoints(root):
         return []
 
 
-def test_two_workers_on_five_pairs_survive_an_interrupt_and_a_kill(streets, tmp_path):
+def past_a_checkpoint(root, *command):
+    reached, process = max(checkpoints(root), default=0), start(root, *command)
+    wait_for(lambda: max(checkpoints(root), default=0) > reached, process)
+    return process
+
+
+def is_stage(process, name):
+    return process.cmdline()[-2:] == ["train", name] and "python" in process.cmdline()[0]
+
+
+def test_two_workers_on_five_pairs_survive_an_interrupt_and_every_kill(streets, tmp_path):
     """They end with the weights of an undisturbed run, as one MLflow run with no doubled points."""
-    main = {**TINY, "model": "hybrid", "pairs": 5, "steps": 400, "pool": 4}
+    main = {**TINY, "model": "hybrid", "pairs": 5, "steps": 600, "pool": 4}
     calm, rough = (
         make_workspace(
             tmp_path / name, streets, {"main": main}, compute={"workers": 2, "device": "cpu", "checkpoint_seconds": 0.5}
         )
         for name in ("calm", "rough")
     )
-    for root in (calm, rough):
-        run(root, "fewpair", "prepare")
+    run(calm, "fewpair", "prepare")
+    run(rough, "dvc", "repro", "prepare")
     run(calm, "fewpair", "train", "main")
 
-    process = start(rough, "fewpair", "train", "main")
-    wait_for(lambda: checkpoints(rough), process)
+    process = past_a_checkpoint(rough, "fewpair", "train", "main")
     members = family(process)
     process.send_signal(signal.SIGINT)
     finish(process, fails=True)
     wait_for(lambda: not alive(members), timeout=20)
 
-    process, reached = start(rough, "fewpair", "train", "main"), checkpoints(rough)[-1]
-    wait_for(lambda: max(checkpoints(rough), default=0) > reached, process)
-    next(member for member in family(process) if "RayTrainWorker" in " ".join(member.cmdline())).kill()
-    assert "A worker failed" in finish(process)
+    process = past_a_checkpoint(rough, "fewpair", "train", "main")
+    members = family(process)
+    process.kill()
+    process.communicate()
+    wait_for(lambda: not alive(members), timeout=90)
+
+    orphaned = family(dvc := past_a_checkpoint(rough, "dvc", "repro", "train@main"))
+    dvc.kill()
+    stage = next(member for member in orphaned if is_stage(member, "main"))
+    stage.suspend()
+    again = start(rough, "dvc", "repro", "train@main")
+    try:
+        assert any("Another process" in line for line in again.stdout)
+        next(member for member in orphaned if "RayTrainWorker" in " ".join(member.cmdline())).kill()
+    finally:
+        stage.resume()
+    assert "found finished" in finish(again)
+    assert "A worker failed" in dvc.communicate()[0]
 
     assert (rough / WEIGHTS).read_bytes() == (calm / WEIGHTS).read_bytes()
     assert checkpoints(rough) == []
     client, (tracked,) = tracked_runs(rough)
     steps = [point.step for point in client.get_metric_history(tracked.info.run_id, "loss/cycle")]
-    assert sorted(steps) == list(range(4, 401, 4))
+    assert sorted(steps) == list(range(6, 601, 6))
 
 
-def test_a_notice_saves_a_killed_driver_resumes_and_a_failure_says_where_the_last_model_is(moved):
+def test_a_notice_saves_and_a_failure_says_where_the_last_model_is(moved):
     edit_params(moved, {"runs": {"depth": {"steps": 1500, "validations": 50}}, "sweep": None})
     pictures = moved / ".fewpair/storage/runs"
     earlier = set(pictures.glob("*/pictures/*"))
     process = start(moved, "dvc", "repro", "train@depth")
     wait_for(lambda: len(set(pictures.glob("*/pictures/*")) - earlier) > 5, process)
     members = family(process)
-    next(
-        member for member in members if member.cmdline()[-2:] == ["train", "depth"] and "python" in member.cmdline()[0]
-    ).terminate()
+    next(member for member in members if is_stage(member, "depth")).terminate()
     output = finish(process, fails=True)
     wait_for(lambda: not alive(members), timeout=20)
-    (saved,) = checkpoints(moved)
+    assert len(checkpoints(moved)) == 1
     assert not (moved / "results/depth/model").exists()
     assert Translator.load(re.search("the previous model of depth is in (.+)", output)[1]).route().target == "depth"
 
-    edit_params(moved, {"compute": {"checkpoint_seconds": 0.2}})
-    process = start(moved, "fewpair", "train", "depth")
-    wait_for(lambda: max(checkpoints(moved), default=0) > saved, process)
-    members = family(process)
-    (worker,) = (member for member in members if "RayTrainWorker" in " ".join(member.cmdline()))
-    process.kill()
-    process.communicate()
-    wait_for(lambda: not alive([worker]), timeout=30)
-    for member in alive(members):  # Some of Ray's processes take longer to notice.
-        with suppress(psutil.NoSuchProcess):
-            member.kill()
 
-    run(moved, "fewpair", "train", "depth")
-    client, runs = tracked_runs(moved)
-    (tracked,) = (run for run in runs if run.data.params.get("steps") == "1500")
-    steps = [point.step for point in client.get_metric_history(tracked.info.run_id, "loss/paired")]
-    assert sorted(steps) == list(range(15, 1501, 15))
+def test_training_outlives_the_tracking_server_which_gets_the_rest_when_it_is_back(moved, tmp_path):
+    port = free_port()
+    command = ["mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
+    environment = QUIET_MLFLOW | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    changes = {"steps": 600, "validations": 20}
+    edit_params(moved, {"runs": {"depth": changes}, "sweep": None, "compute": {"tracking": f"http://127.0.0.1:{port}"}})
+    with server(command, tmp_path / "mlflow.log", environment, port):
+        process = start(moved, "fewpair", "train", "depth")
+        assert any("depth 60/600" in line for line in process.stdout)
+    assert "MLflow cannot be used" in finish(process, fails=True)
+    assert Translator.load(moved / "results/depth/model").route().target == "depth"
+    with server(command, tmp_path / "mlflow.log", environment, port):
+        assert "found finished" in run(moved, "fewpair", "train", "depth")
+        client, (tracked,) = tracked_runs(moved)
+        steps = [point.step for point in client.get_metric_history(tracked.info.run_id, "loss/paired")]
+    assert (tracked.info.status, sorted(steps)) == ("FINISHED", list(range(6, 601, 6)))
 
 
 def trials(root):
     with (root / "results/sweep/trials.csv").open(newline="") as file:
         return list(csv.DictReader(file))
+
+
+def test_an_interrupted_sweep_saves_its_running_trials_and_finishes_them_later(moved):
+    edit_params(moved, {"sweep": None})
+    edit_params(moved, {"sweep": {"run": "depth", "pairs": 3, "settings": {"steps": 1000, "validations": 20}}})
+    pictures = moved / ".fewpair/storage/runs"
+    earlier = set(pictures.glob("*/pictures/*"))
+    process = start(moved, "fewpair", "sweep")
+    wait_for(lambda: set(pictures.glob("*/pictures/*")) - earlier, process)
+    members = family(process)
+    process.send_signal(signal.SIGINT)
+    finish(process, fails=True)
+    wait_for(lambda: not alive(members), timeout=20)
+    assert len(checkpoints(moved)) == 1
+    run(moved, "fewpair", "sweep")
+    assert [(row["state"], row["steps"]) for row in trials(moved)] == [("finished", "1000")]
 
 
 def test_a_killed_sweep_repeats_no_finished_trial_and_a_diverged_one_stops_no_other(moved):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from fewpair.components.errors import UserError
-from fewpair.components.training.loop import Diverged
+from fewpair.components.training.meter import Diverged
 from fewpair.pipelines.cluster.placement import Node, Placement, place, place_trials
 from fewpair.pipelines.params import Compute
 from fewpair.pipelines.planning import Site

@@ -68,15 +68,15 @@ class CycleGan(TwoWay[Config]):
             "adversarial": fool(self.critic_y(fake_y)) + fool(self.critic_x(fake_x)),
             "cycle": self.cycle(c),
         }
-        if self.lambdas["identity"]:
-            terms["identity"] = self.y.distance(self.to_y(c.y), c.y) + self.x.distance(self.to_x(c.x), c.x)
+        if c.unchanged:
+            terms["identity"] = self.x.distance(c.unchanged[0], c.x) + self.y.distance(c.unchanged[1], c.y)
         return terms
 
     def critic_terms(self, c: Cycle) -> Terms:
         fake_x, fake_y = self.as_shown(c.detach())
         return {
-            "critic_y": tell_apart(self.critic_y(c.y), self.critic_y(self.pool_y(fake_y))),
-            "critic_x": tell_apart(self.critic_x(c.x), self.critic_x(self.pool_x(fake_x))),
+            "critic_y": tell_apart(*self.at_once(self.critic_y, c.y, self.pool_y(fake_y))),
+            "critic_x": tell_apart(*self.at_once(self.critic_x, c.x, self.pool_x(fake_x))),
         }
 
     def phases(self) -> Sequence[Phase[Cycle]]:

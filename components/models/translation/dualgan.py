@@ -54,10 +54,11 @@ class DualGan(TwoWay[DualConfig]):
 
     def critic_terms(self, c: Cycle) -> Terms:
         fake_x, fake_y = self.as_shown(c.detach())
-        return {
-            "critic_y": self.critic_y(fake_y).mean() - self.critic_y(c.y).mean(),
-            "critic_x": self.critic_x(fake_x).mean() - self.critic_x(c.x).mean(),
-        }
+        (of_y, of_fake_y), (of_x, of_fake_x) = (
+            self.at_once(self.critic_y, c.y, fake_y),
+            self.at_once(self.critic_x, c.x, fake_x),
+        )
+        return {"critic_y": of_fake_y.mean() - of_y.mean(), "critic_x": of_fake_x.mean() - of_x.mean()}
 
     def phases(self) -> Sequence[Phase[Cycle]]:
         critics = Phase(("critic_y", "critic_x"), self.critic_terms, clip=self.config.clip)

@@ -116,7 +116,7 @@ class Hybrid(CycleGan[HybridConfig]):
     def conditional_terms(self, c: Cycle) -> Terms:
         critics, pools = (self.conditional_x, self.conditional_y), (self.pool_xy, self.pool_yx)
         return {
-            name: tell_apart(critic(real, given), critic(pool(torch.cat([fake, given], 1))))
+            name: tell_apart(*self.at_once(critic, torch.cat([real, given], 1), pool(torch.cat([fake, given], 1))))
             for name, critic, pool, (real, fake, given) in zip(
                 _CONDITIONAL, critics, pools, self._tuples(c.detach()), strict=True
             )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
@@ -58,7 +59,8 @@ class Pix2Pix(Translation[Pix2PixConfig, Translated]):
         return Translated(x, y, self.y.with_holes(self.to_y(x), y))
 
     def critic_terms(self, t: Translated) -> Terms:
-        return {"critic": tell_apart_logistic(self.critic(t.y, t.x), self.critic(t.fake_y.detach(), t.x))}
+        real, fake = (torch.cat([y, t.x], 1) for y in (t.y, t.fake_y.detach()))
+        return {"critic": tell_apart_logistic(*self.at_once(self.critic, real, fake))}
 
     def generator_terms(self, t: Translated) -> Terms:
         return {"adversarial": fool_logistic(self.critic(t.fake_y, t.x)), "paired": self.y.distance(t.fake_y, t.y)}

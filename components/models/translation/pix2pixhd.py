@@ -122,7 +122,7 @@ class Pix2PixHd(Model[HdConfig, Scaled]):
 
     def critic_terms(self, s: Scaled) -> Terms:
         pyramid = self._pyramid(s, s.fake_y.detach())
-        return added({"critic": tell_apart(critic(real), critic(fake))} for critic, real, fake in pyramid)
+        return added({"critic": tell_apart(*self.at_once(critic, real, fake))} for critic, real, fake in pyramid)
 
     def phases(self) -> Sequence[Phase[Scaled]]:
         return (

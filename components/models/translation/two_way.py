@@ -23,6 +23,8 @@ class Cycle(NamedTuple):
     back_y: Tensor
     aligned: bool
     stage: str
+    unchanged: tuple[Tensor, ...] = ()
+    """If there is an identity term: what x's generator makes of x, and y's of y."""
 
     def detach(self) -> "Cycle":
         x, y, fake_x, fake_y, back_x, back_y = (tensor.detach() for tensor in self[:6])
@@ -41,12 +43,15 @@ class TwoWay(Translation[Config, Cycle]):
     def forward(self, batch: Batch) -> Cycle:
         """A step of the stage `critics` needs the translations alone."""
         scenes = batch.paired or batch.unpaired
-        back_x, back_y = x, y = scenes[self.x_name], scenes[self.y_name]
-        with torch.set_grad_enabled(batch.stage != "critics"):
-            fake_y, fake_x = self.to_y(x), self.to_x(y)
-        if batch.stage != "critics":
-            back_x, back_y = self.x.with_holes(self.to_x(fake_y), x), self.y.with_holes(self.to_y(fake_x), y)
-        return Cycle(x, y, fake_x, fake_y, back_x, back_y, bool(batch.paired), batch.stage)
+        x, y = scenes[self.x_name], scenes[self.y_name]
+        if batch.stage == "critics":
+            with torch.no_grad():
+                return Cycle(x, y, self.to_x(y), self.to_y(x), x, y, bool(batch.paired), batch.stage)
+        identity = bool(self.lambdas.get("identity"))
+        fake_y, *same_y = self.at_once(self.to_y, x, *[y] * identity)
+        fake_x, back_x, *same_x = self.at_once(self.to_x, y, fake_y, *[x] * identity)
+        back_x, back_y = self.x.with_holes(back_x, x), self.y.with_holes(self.to_y(fake_x), y)
+        return Cycle(x, y, fake_x, fake_y, back_x, back_y, bool(batch.paired), batch.stage, (*same_x, *same_y))
 
     def as_shown(self, c: Cycle) -> tuple[Tensor, Tensor]:
         """The translations as critics see them, with the holes of the batch's real images."""

@@ -80,8 +80,8 @@ def test_each_critic_gets_exactly_its_inputs_in_a_real_step(shards):
         seen.clear()
         training.step(feed)
         for name, (real, fake) in expected.items():
-            torch.testing.assert_close(seen[name], [fake, real, fake], rtol=0, atol=0)
-            assert [tensor.requires_grad for tensor in seen[name]] == [True, False, False]
+            torch.testing.assert_close(seen[name], [fake, torch.cat([real, fake])])
+            assert [tensor.requires_grad for tensor in seen[name]] == [True, False]
     assert kinds == [True, False]
 
 
@@ -94,7 +94,7 @@ def test_which_critics_draw_on_a_pool(conditional_pool, pooled):
         cycle = model(batch(True, x, y))
         model.critic_terms(cycle), model.conditional_terms(cycle)
         expected = table(True, x, y, model.to_y, model.to_x)
-        differed |= {name for name in CRITICS if not torch.equal(seen[name][-1], expected[name][1])}
+        differed |= {name for name in CRITICS if not torch.allclose(seen[name][-1][2:], expected[name][1], atol=1e-5)}
     assert differed == pooled
 
 

@@ -3,8 +3,16 @@ import torch
 
 from fewpair.components.errors import UserError
 from fewpair.components.training.average import Average
-from fewpair.components.training.loop import Diverged
+from fewpair.components.training.meter import Diverged
+from fewpair.components.training.validation import Validation
 from tests.support import same, shard, tiny_model, tiny_training, weights, write_streets
+
+
+@pytest.fixture(scope="module")
+def many_for_val(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("many")
+    shard(write_streets(folder / "raw", (2, 40, 0)), folder / "shards")
+    return folder / "shards"
 
 
 def test_training_improves_validation(shards):
@@ -70,3 +78,11 @@ def test_a_checkpoint_comes_due_between_log_steps_too(shards):
     training = tiny_training(shards, "pix2pix", steps=5000)
     report = next(training.run(interrupted=lambda: training.progress.step == 3))
     assert (report.step, report.checkpoint_due, report.metrics, training.progress.history) == (3, True, {}, [])
+
+
+@pytest.mark.parametrize(
+    ("settings", "scenes"),
+    [({}, 32), ({"select": "lpips"}, 8), ({"steps": 10_000}, 40), ({"val_scenes": 5}, 5), ({"steps": 288}, 36)],
+)
+def test_a_short_run_validates_on_fewer_scenes(many_for_val, settings, scenes):
+    assert Validation(tiny_model(many_for_val, **settings), many_for_val).pairs == scenes
