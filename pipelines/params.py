@@ -98,6 +98,8 @@ class Params:
             sweep = _sweep(sections.sweep, sections, root) if sections.sweep else None
         except YAMLError as error:
             mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+            if "\N{NO-BREAK SPACE}".encode() in path.read_bytes():
+                problem = f"{problem}. The file has no-break spaces, as text from a web page does; retype them"
             raise UserError(f"{FILE}{f', line {mark.line + 1}' if mark else ''}: {problem}") from None
         except UserError as error:
             raise UserError(f"{FILE}: {error}") from None

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -16,7 +17,7 @@ from fewpair.pipelines.prepare import run_prepare
 from fewpair.pipelines.suggest import run_suggest
 from fewpair.pipelines.translate import Options, run_translate
 from fewpair.pipelines.workspace import Workspace
-from tests.pipelines.support import edit_params, make_workspace, run
+from tests.pipelines.support import edit_params, make_workspace, run, start
 from tests.support import TINY, noise, save, save_geotiff, tiny_training
 
 
@@ -147,3 +148,19 @@ def test_a_geotiff_keeps_its_place_on_earth_and_its_gaps(translate, tmp_path):
         assert written.geotiff_metadata == given.geotiff_metadata
         assert written.geotiff_metadata["ModelTiepoint"][3] == 4e5
         assert ((written.asarray() == written.pages.first.nodata) == (pixels[..., 0] == 0)).all()
+
+
+@pytest.mark.slow
+def test_a_hundred_megapixels_are_translated_in_under_4_gb(shards, tmp_path):
+    translator = tiny_training(shards, "pix2pix", modalities=["depth", "photo"]).best
+    translator.description = translator.description.model_copy(
+        update={"native": True, "size": (256, 256), "originals": None}
+    )
+    translator.save(tmp_path / "model")
+    tifffile.imwrite(tmp_path / "in.tif", np.full((10_000, 10_000), 2000, np.uint16))
+    process = start(tmp_path, "fewpair", "translate", "model", "in.tif", "out.tif")
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, process.stdout.read()
+    assert usage.ru_maxrss < 4 * 2**20
+    with tifffile.TiffFile(tmp_path / "out.tif") as written:
+        assert written.series[0].shape == (10_000, 10_000, 3)

@@ -1,4 +1,4 @@
-"""The README's commands, from a wheel in an environment of its own, away from the checkout."""
+"""The README's commands and an upgrade, from a wheel or from git, in an environment away from the checkout."""
 
 import re
 import shlex
@@ -12,30 +12,49 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from tests.pipelines.support import run, write_params
+from tests.pipelines.support import run, stages_run, write_params
 
 pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[2]
 
 
-@pytest.fixture
-def installed(tmp_path):
-    """The new environment's bin folder. It borrows the dependencies from this one."""
-    source, home = tmp_path / "source", tmp_path / "an environment"
+def install(folder, from_git):
+    """A new environment's bin folder. It borrows the dependencies from this one."""
+    source, home = folder / "source", folder / "an environment"
     for name in ("components", "pipelines", "fewpair"):
         shutil.copytree(CHECKOUT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", "dvc.yaml", "params.yaml"):
         shutil.copy(CHECKOUT / name, source)
-    pip, offline = [sys.executable, "-m", "pip", "--quiet"], ["--no-deps", "--no-index"]
-    subprocess.run([*pip, "wheel", *offline, "--no-build-isolation", "--wheel-dir", tmp_path, source], check=True)
-    shutil.rmtree(source)
     venv.create(home, symlinks=True)
-    subprocess.run([*pip, "--python", home / "bin/python", "install", *offline, *tmp_path.glob("*.whl")], check=True)
     (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(site.getsitepackages()[0])
+    pip, offline = [sys.executable, "-m", "pip", "--quiet"], ["--no-deps", "--no-index", "--no-build-isolation"]
+    if from_git:
+        git = ["git", "-C", source, "-c", "user.name=tests", "-c", "user.email=tests@localhost"]
+        for arguments in (["init"], ["add", "."], ["commit", "--message", "All"]):
+            subprocess.run([*git, *arguments], check=True, capture_output=True)
+        package = f"git+{source.as_uri()}"
+    else:
+        subprocess.run([*pip, "wheel", *offline, "--wheel-dir", folder, source], check=True)
+        (package,) = folder.glob("*.whl")
+    subprocess.run(
+        [*pip, "--python", home / "bin/python", "install", "--ignore-installed", *offline, package], check=True
+    )
+    shutil.rmtree(source)
     return home / "bin"
 
 
-def test_the_readmes_commands_work(installed, streets, tmp_path):
+def test_an_install_from_git_runs_and_an_upgrade_reruns_what_it_reaches(moved, tmp_path):
+    installed = install(tmp_path, from_git=True)
+    run(moved, installed / "fewpair", "init", ".")
+    assert stages_run(run(moved, installed / "python", "-m", "dvc", "repro")) == set()
+    (titles,) = installed.parent.glob("lib/*/site-packages/fewpair/pipelines/report/titles.py")
+    titles.write_text(titles.read_text().replace("Pixel accuracy", "Share of right pixels"))
+    assert stages_run(run(moved, installed / "python", "-m", "dvc", "repro")) == {"report"}
+    assert "Share of right pixels" in (moved / "results/report.html").read_text()
+
+
+def test_the_readmes_commands_work(streets, tmp_path):
+    installed = install(tmp_path, from_git=False)
     (block,) = re.findall(r"## Your own data.*?```sh\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)
     (folder := tmp_path / "my projects/checkout").mkdir(parents=True)
     names = {"/path/to/data": streets, "photos/": streets / "test/photo"}

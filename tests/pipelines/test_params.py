@@ -53,6 +53,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
         ("lr: 0.0002", "pairs: list.txt", "runs.main.pairs: .*no file .*list.txt"),
         ("lr: 0.0002", "model: pix2pix", "line 10: found duplicate key"),
         ("    lr", "\tlr", "line 10"),
+        ("model: ", "model:\xa0", "no-break spaces"),
         ("kind: image", "kind: photo", "data.modalities.photo: .*'image', 'labels', 'depth'"),
         ("  main:", "  a;b:", "may hold only letters"),
         ("  main:", "  sweep:", "another name"),

@@ -40,6 +40,13 @@ def past_a_checkpoint(root, *command):
     return process
 
 
+def read_until(process, text):
+    said = ""
+    while text not in said:
+        assert (line := process.stdout.readline()), said
+        said += line
+
+
 def is_stage(process, name):
     return process.cmdline()[-2:] == ["train", name] and "python" in process.cmdline()[0]
 
@@ -71,11 +78,12 @@ def test_two_workers_on_five_pairs_survive_an_interrupt_and_every_kill(streets, 
 
     orphaned = family(dvc := past_a_checkpoint(rough, "dvc", "repro", "train@main"))
     dvc.kill()
+    dvc.wait()
     stage = next(member for member in orphaned if is_stage(member, "main"))
     stage.suspend()
     again = start(rough, "dvc", "repro", "train@main")
     try:
-        assert any("Another process" in line for line in again.stdout)
+        read_until(again, "Another process")
         next(member for member in orphaned if "RayTrainWorker" in " ".join(member.cmdline())).kill()
     finally:
         stage.resume()
@@ -112,7 +120,7 @@ def test_training_outlives_the_tracking_server_which_gets_the_rest_when_it_is_ba
     edit_params(moved, {"runs": {"depth": changes}, "sweep": None, "compute": {"tracking": f"http://127.0.0.1:{port}"}})
     with server(command, tmp_path / "mlflow.log", environment, port):
         process = start(moved, "fewpair", "train", "depth")
-        assert any("depth 60/600" in line for line in process.stdout)
+        read_until(process, "depth 60/600")
     assert "MLflow cannot be used" in finish(process, fails=True)
     assert Translator.load(moved / "results/depth/model").route().target == "depth"
     with server(command, tmp_path / "mlflow.log", environment, port):

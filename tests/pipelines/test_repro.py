@@ -150,6 +150,8 @@ def test_the_logged_model_loads_registers_and_serves(moved, streets, tmp_path):
         port,
     ]
     environment = {**QUIET_MLFLOW, "MLFLOW_TRACKING_URI": client.tracking_uri, "PATH": f"{BIN}:{os.environ['PATH']}"}
+    loading = "import mlflow; print(mlflow.pyfunc.load_model('models:/streets/1').metadata.flavors.keys())"
+    assert "python_function" in run(tmp_path, "python", "-c", loading, **environment)
     with server(command, tmp_path / "serve.log", environment, port):
         rows = [{"image": base64.b64encode(picture.read_bytes()).decode(), "source": "photo"}]
         answer = requests.post(f"http://127.0.0.1:{port}/invocations", json={"dataframe_records": rows}, timeout=60)

@@ -10,6 +10,7 @@ from torch import Tensor
 from ...data.loader import Needs
 from ...networks.generators import Generator
 from ...networks.stacked import FirstStage, SecondStage, TwoStages
+from ...settings import merge
 from ..base import Phase, Task, Terms
 from ..losses import fool_logistic, tell_sum
 from .conditional import PAPER_STACKED, SMALL_STACKED, Conditional, ConditionalConfig, Given, augmentation_kl
@@ -23,7 +24,10 @@ class StackGanConfig(ConditionalConfig):
 class StackGan(Conditional[StackGanConfig]):
     summary = "Draws images given a class histogram or an embedding, in two stages."
     schema = StackGanConfig
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": PAPER_STACKED, "small": SMALL_STACKED}
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "paper": PAPER_STACKED,
+        "small": merge(SMALL_STACKED, {"steps": 5000, "lr": 3e-4, "first_share": 0.4, "critic": {"width": 32}}),
+    }
 
     def __init__(self, config: StackGanConfig, task: Task) -> None:
         super().__init__(config, task)

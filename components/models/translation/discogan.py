@@ -48,10 +48,10 @@ class DiscoGan(TwoWay[DiscoConfig]):
         "small": {
             **SMALL_TRAINING,
             **_UNPAIRED,
-            "generator": {**_BOTTLENECK, "width": 16, "norm": "instance"},
-            "lambdas": {"cycle": 5},
+            "generator": {**_BOTTLENECK, "width": 24, "levels": 3, "norm": "instance"},
+            "lambdas": {"cycle": 10},
             "batch_size": 4,
-            "steps": 3000,
+            "steps": 4000,
             "early_steps": 0,
         },
     }
