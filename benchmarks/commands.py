@@ -23,6 +23,7 @@ from ruamel.yaml import YAML
 
 from fewpair.components.data.scenes import pictures_in
 from fewpair.components.hardware import cores
+from fewpair.components.memory import reuse_freed_memory
 from fewpair.components.stored import read_json
 from fewpair.components.training.loop import Training
 from fewpair.components.training.step import Step
@@ -100,7 +101,8 @@ def preparing(camvid: Path, work: Path) -> None:
             for copy in range(copies):
                 (folder / f"{path.stem}-{copy}{ending}").write_bytes(content)
         root = workspace(work / "scratch", raw, {"model": "pix2pix"}).root
-        bare, ours = seconds(partial(_decode_all, raw)), seconds(partial(fewpair, root, "prepare"))
+        shutil.rmtree(root / "data", ignore_errors=True)
+        bare, ours = seconds(partial(_decode_all, raw), 1), seconds(partial(fewpair, root, "prepare"), 1)
         print(f"prepare, {copies} copies at {size}{suffix}: {ours:.1f} s, against {bare:.1f} s: {ours / bare:.2f}×")
 
 
@@ -177,6 +179,7 @@ PARTS = {part.__name__: part for part in (answers, preparing, launch, overhead, 
 
 
 def main(camvid: Path, work: Path, parts: Annotated[list[str] | None, typer.Argument()] = None) -> None:
+    reuse_freed_memory()
     for name in parts or PARTS:
         PARTS[name](camvid.resolve(), work.resolve())
 

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from ..components.errors import UserError
+from ..components.memory import reuse_freed_memory
 from .console import errors, redact
 from .workspace import Workspace
 
@@ -211,6 +212,7 @@ def download() -> None:
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    reuse_freed_memory()
     # Unwind on a scheduler's notice or a closed terminal as on Ctrl-C, so that child processes are ended.
     for notice in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(notice) == signal.SIG_DFL:

@@ -1,5 +1,6 @@
 """Read every scene once, on all cores, and write the shards."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -18,6 +19,8 @@ from .reading import Read, read_scene
 from .scenes import SPLITS, Scene
 from .splits import hold_out
 
+_PIXELS_PER_TASK = 2**19
+
 
 def _read_some(config: DataConfig, scenes: Sequence[Scene]) -> list[Read]:
     return [read_scene(config, scene) for scene in scenes]
@@ -25,7 +28,10 @@ def _read_some(config: DataConfig, scenes: Sequence[Scene]) -> list[Read]:
 
 def _read_all(config: DataConfig, scenes: Sequence[Scene]) -> Iterator[Read]:
     """In order, and only a little ahead of the writer, so that memory stays bounded."""
-    workers, step = min(cores(), len(scenes)), 1 if config.size == "native" else 8
+    workers, step = (
+        min(cores(), len(scenes)),
+        1 if config.size == "native" else -(-_PIXELS_PER_TASK // max(math.prod(config.size), 2**13)),
+    )
     ahead: deque[Future[list[Read]]] = deque()
     with ProcessPoolExecutor(workers) as pool:
         for start in range(0, len(scenes), step):

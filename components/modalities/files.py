@@ -17,6 +17,7 @@ MAX_PIXELS = 2**28
 Image.MAX_IMAGE_PIXELS = None  # MAX_PIXELS stands in for Pillow's limit, which real aerial tiles pass.
 
 _GEO_TAGS, _NODATA_TAG = (33550, 33922, 34264, 34735, 34736, 34737), 42113
+_LOSSY = ("JPEG", "MPO")
 _CONVERSIONS = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB", "LAB": "RGB", "HSV": "RGB", "PA": "RGBA"}
 
 
@@ -71,7 +72,8 @@ def read_picture(path: Path) -> Picture:
 
                 pixels = imagecodecs.png_decode(path.read_bytes())
                 return from_array(pixels)._replace(alpha=pixels.shape[-1] in (2, 4))
-            return from_pillow(image)
+            ImageOps.exif_transpose(image, in_place=True)
+            return _upright(image)
     except UserError:
         raise
     except Exception as error:  # Each decoder fails in its own way.
@@ -79,8 +81,11 @@ def read_picture(path: Path) -> Picture:
 
 
 def from_pillow(image: Image.Image) -> Picture:
-    lossy = image.format in ("JPEG", "MPO")
-    image = ImageOps.exif_transpose(image)
+    return _upright(ImageOps.exif_transpose(image))._replace(lossy=image.format in _LOSSY)
+
+
+def _upright(image: Image.Image) -> Picture:
+    lossy = image.format in _LOSSY
     if image.mode in _CONVERSIONS:
         image = image.convert(_CONVERSIONS[image.mode])
     palette = None

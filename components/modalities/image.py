@@ -77,7 +77,9 @@ class ImageConfig(ModalityConfig):
         if pixels.shape[:2] == size:
             return pixels
         if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-            return np.asarray(PIL.Image.fromarray(pixels).resize(size[::-1], PIL.Image.Resampling.BICUBIC))
+            return np.asarray(
+                PIL.Image.fromarray(pixels).resize(size[::-1], PIL.Image.Resampling.BICUBIC, reducing_gap=3)
+            )
         resized = np.stack([_resize_plane(plane, size) for plane in pixels.transpose(2, 0, 1)], 2)
         return (resized if pixels.dtype.kind == "f" else np.rint(resized)).astype(pixels.dtype)
 

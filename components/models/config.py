@@ -17,6 +17,7 @@ from ..data.selection import Pairs, Unpaired
 from ..errors import unknown
 from ..hardware import Precision
 from ..modalities import Encoding
+from ..networks.weights import VGGS
 from ..settings import Settings, Size
 
 
@@ -107,6 +108,15 @@ class RunConfig(Settings):
     def pretrained(self) -> list[str]:
         """The names of the pretrained weights that the model needs."""
         return []
+
+
+class WithVgg(RunConfig):
+    """For a model with a `perceptual` λ."""
+
+    vgg: Literal["vgg16", "vgg19"] = "vgg19"
+
+    def pretrained(self) -> list[str]:
+        return [VGGS[self.vgg]] if self.lambdas.model_dump()["perceptual"] else []
 
 
 class WithBackbones(RunConfig):

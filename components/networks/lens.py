@@ -15,7 +15,7 @@ from ..modalities.base import full_precision
 from .pretrained import Frozen, imagenet_normalise
 from .weights import DINOV2, fetch
 
-_PATCH, _CHANNELS = 14, 384
+_PATCH, _CHANNELS, _MOST_UNFUSED = 14, 384, 3000
 
 
 class Features(NamedTuple):
@@ -65,12 +65,21 @@ class Lens(Frozen):
         dtype = torch.bfloat16 if uses_bf16(device) else torch.float32
         if self.network.cls_token.dtype != dtype:
             self.network.to(dtype)
+        # A CPU's fused attention has no quick bf16 kernel, and the plain one takes memory by the square of the patches.
+        patches = picture[0].numel() * (self.zoom / _PATCH) ** 2
+        _fuse_attention(self.network, device.type != "cpu" or dtype != torch.bfloat16 or patches > _MOST_UNFUSED)
         with torch.autocast(device.type, enabled=False):
             return _patches(self.network, picture[None].to(device, torch.float32), self.zoom)[0].to(torch.bfloat16)
 
     def portable(self) -> nn.Module:
         """A copy that can be exported: in float32, for a whole batch, with no memory."""
+        _fuse_attention(self.network, True)
         return _Portable(copy.deepcopy(self.network).float(), self.zoom)
+
+
+def _fuse_attention(network: Any, fused: bool) -> None:
+    for block in network.blocks:
+        block.attn.fused_attn = fused
 
 
 def _patches(network: Any, pictures: Tensor, zoom: float) -> Tensor:

@@ -15,6 +15,7 @@ import torch.distributed as dist
 from ..data.loader import Feed, Loader
 from ..data.store import Store
 from ..evaluation.scoring import lower_is_better
+from ..memory import reuse_freed_memory
 from ..models.base import Model, Terms
 from .average import Average
 from .capture import CapturedStep, to_device
@@ -65,6 +66,7 @@ class Training:
         cache_bytes: int = CACHE_BYTES,
         checkpoint_seconds: float = CHECKPOINT_SECONDS,
     ) -> None:
+        reuse_freed_memory()
         config, task = model.config, model.task
         self.model = model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.progress = Progress()

@@ -43,7 +43,8 @@ def past_a_checkpoint(root, *command):
 def read_until(process, text):
     said = ""
     while text not in said:
-        assert (line := process.stdout.readline()), said
+        line = process.stdout.readline()
+        assert line, said
         said += line
 
 

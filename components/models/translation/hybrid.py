@@ -18,6 +18,7 @@ from ...data.loader import PAIRED, UNPAIRED, Needs
 from ...networks.pretrained import Vgg
 from ...networks.weights import VGGS
 from ..base import Phase, Task, Terms
+from ..config import WithVgg
 from ..losses import fool, perceptual, tell_apart
 from ..pool import Pool
 from .cyclegan import PAPER, SMALL, CycleConfig, CycleGan, CycleLambdas
@@ -35,17 +36,13 @@ class HybridLambdas(CycleLambdas):
     """A direct loss on the pairs, which the paper lacks."""
 
 
-class HybridConfig(CycleConfig):
+class HybridConfig(CycleConfig, WithVgg):
     lambdas: HybridLambdas = HybridLambdas()
     schedule: Literal["sequential", "interleaved"] = "sequential"
     """Whether the paired steps all come first, or are spread evenly."""
     paired_share: float | None = Field(None, ge=0, le=1)
     """The share of steps that are paired. Unset, it is what the first quarter of the epochs takes over the pairs."""
     conditional_pool: NonNegativeInt = 0
-    vgg: Literal["vgg16", "vgg19"] = "vgg19"
-
-    def pretrained(self) -> list[str]:
-        return [VGGS[self.vgg]] if self.lambdas.perceptual else []
 
 
 class Hybrid(CycleGan[HybridConfig]):

@@ -1,7 +1,7 @@
 """pix2pixHD (Wang et al., 2018): a global generator and a local enhancer, three critics, and feature matching."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +16,7 @@ from ...networks.patchgan import PatchGan, PatchGanConfig
 from ...networks.pretrained import Vgg
 from ...networks.weights import VGGS
 from ..base import Batch, Model, Phase, Route, Task, Terms
-from ..config import Lambdas
+from ..config import Lambdas, WithVgg
 from ..losses import added, fool, perceptual, tell_apart
 from .base import SMALL_RESNET, SMALL_TRAINING, TwoModalities
 
@@ -31,7 +31,7 @@ class HdLambdas(Lambdas):
     """A direct loss, which the paper lacks."""
 
 
-class HdConfig(TwoModalities):
+class HdConfig(TwoModalities, WithVgg):
     generator: EnhancedConfig = EnhancedConfig(levels=4)
     critic: PatchGanConfig = PatchGanConfig()
     lambdas: HdLambdas = HdLambdas()
@@ -39,16 +39,12 @@ class HdConfig(TwoModalities):
     """The first share of steps, which trains the global generator alone, at half size."""
     enhancer_share: float = Field(0.05, ge=0, lt=1)
     """The next, which trains the enhancer alone. The rest trains both."""
-    vgg: Literal["vgg16", "vgg19"] = "vgg19"
 
     @model_validator(mode="after")
     def _check_shape(self) -> Self:
         if self.generator.width % 2 or self.coarse_share + self.enhancer_share >= 1:
             raise ValueError("`generator.width` must be even, and the two shares must add up to less than 1")
         return self
-
-    def pretrained(self) -> list[str]:
-        return [VGGS[self.vgg]] if self.lambdas.perceptual else []
 
 
 class Scaled(NamedTuple):
