@@ -9,7 +9,7 @@ import pytest
 
 from fewpair.components.evaluation.evaluate import WEIGHTS
 from fewpair.components.networks.weights import fetch
-from tests.pipelines.support import CLASSES, DEPTH_RUN, finish, make_workspace, sockets, start
+from tests.pipelines.support import CLASSES, DEPTH_RUN, finish, last_changes, make_workspace, sockets, start
 from tests.support import MODALITIES, TINY
 
 
@@ -28,7 +28,7 @@ def pipeline(streets, tmp_path_factory):
         modalities={**MODALITIES, "labels": {**MODALITIES["labels"], "classes": CLASSES}},
         sweep={"run": ["main", "depth"], "pairs": [0, 4], "lambdas": {"paired": [1, 50]}, "early_stopping": False},
     )
-    requests, addresses = [], set()
+    requests, addresses, raw = [], set(), last_changes(streets)
 
     class Proxy(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -46,7 +46,7 @@ def pipeline(streets, tmp_path_factory):
             addresses |= sockets(process)
             time.sleep(0.5)
         proxy.shutdown()
-    return SimpleNamespace(root=root, output=output.result(), requests=requests, addresses=addresses)
+    return SimpleNamespace(root=root, output=output.result(), requests=requests, addresses=addresses, raw=raw)
 
 
 @pytest.fixture

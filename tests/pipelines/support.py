@@ -66,6 +66,10 @@ def run(root, *command, fails=False, **variables):
     return finish(start(root, *command, **variables), fails)
 
 
+def last_changes(folder):
+    return {path: path.stat().st_mtime_ns for path in (folder, *folder.rglob("*"))}
+
+
 def stages_run(output):
     return set(re.findall(r"Running stage '(.+)'", output)) - {"fingerprint"}
 

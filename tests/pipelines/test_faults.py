@@ -1,13 +1,19 @@
-"""A full disk and a damaged checkpoint."""
+"""A full disk, and checkpoints that are damaged or stale."""
 
 import resource
+import shutil
 
 import pytest
 
 from fewpair.components.errors import UserError
+from fewpair.pipelines import code
 from fewpair.pipelines.checkpoints import Checkpoints
+from fewpair.pipelines.planning import Site
+from fewpair.pipelines.prepare import run_prepare
 from fewpair.pipelines.storage import Storage
-from tests.support import same, tiny_training, weights
+from fewpair.pipelines.workspace import Workspace
+from tests.pipelines.support import DEPTH_RUN, edit_params, make_workspace
+from tests.support import noise, same, save, tiny_training, weights
 
 
 @pytest.fixture
@@ -59,3 +65,26 @@ def test_a_damaged_checkpoint_is_never_resumed(shards, saved, tmp_path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(UserError, match=r"damaged.*To start the run again, delete"):
         saved[1].restore(tiny_training(shards))
+
+
+def test_changed_settings_data_or_code_never_take_up_an_old_checkpoint(streets, shards, tmp_path, monkeypatch):
+    def resumed_at():
+        workspace = Workspace(root)
+        run_prepare(workspace)
+        work = Site.of(workspace).plan("main", workspace.params.run("main"))
+        checkpoints, training = Checkpoints(work.storage, work.fingerprint), tiny_training(shards, "pix2pix")
+        checkpoints.restore(training)
+        step = training.progress.step
+        next(training.run())
+        checkpoints.save(training, 0)
+        return step
+
+    root = make_workspace(tmp_path / "ws", shutil.copytree(streets, tmp_path / "raw"), {"main": DEPTH_RUN})
+    assert [resumed_at(), resumed_at()] == [0, 1]
+    edit_params(root, {"runs": {"main": {"lr": 0.1}}})
+    assert resumed_at() == 0
+    save(tmp_path / "raw/train/photo/train00.png", noise(0, (32, 32, 3)))
+    assert resumed_at() == 0
+    read = code._read
+    monkeypatch.setattr(code, "_read", lambda name: ("edited", []) if name.endswith(".unet") else read(name))
+    assert [resumed_at(), resumed_at()] == [0, 1]

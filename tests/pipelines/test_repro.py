@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 
 from fewpair import Translator
 from fewpair.pipelines.tracking import QUIET_MLFLOW
-from tests.pipelines.support import BIN, edit_params, free_port, run, server, stages_run, tracked_runs
+from tests.pipelines.support import BIN, edit_params, free_port, last_changes, run, server, stages_run, tracked_runs
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +32,10 @@ def test_every_stage_runs_and_leaves_what_the_manual_says(pipeline):
 def test_the_default_run_stays_on_this_machine(pipeline):
     assert pipeline.requests == []
     assert pipeline.addresses - {"::1"} == {"127.0.0.1"}
+
+
+def test_nothing_writes_to_the_raw_data(pipeline, streets):
+    assert last_changes(streets) == pipeline.raw
 
 
 def test_a_second_repro_redoes_nothing(pipeline):

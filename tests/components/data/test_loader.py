@@ -6,19 +6,29 @@ from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves
 
 from fewpair.components.data.augment import AugmentConfig, Draw, apply, sample
-from fewpair.components.data.loader import PAIRED, UNPAIRED, Loader, Stream
+from fewpair.components.data.loader import PAIRED, UNPAIRED, Loader
 from fewpair.components.data.selection import select
+from fewpair.components.data.shards import Manifest, SplitWriter, encode
 from fewpair.components.data.store import Store
 from fewpair.components.modalities import Depth, Image
 
 WILD = AugmentConfig(zoom=(1, 1.5), flip=True, flip_vertical=True, rotate=30)
 
 
-@settings(derandomize=True, database=None, deadline=None)
-@given(count=st.integers(1, 40), seed=st.integers(0, 100), epoch=st.integers(0, 5))
-def test_each_scene_comes_once_per_epoch(count, seed, epoch):
-    order = Stream(range(count), [], (seed, 0)).take(epoch * count, (epoch + 1) * count)
-    assert sorted(order) == list(range(count))
+@settings(derandomize=True, database=None, deadline=None, max_examples=30)
+@given(count=st.integers(1, 20), shard_bytes=st.integers(1, 20_000), workers=st.integers(1, 4), seed=st.integers(0, 99))
+def test_each_scene_comes_once_per_epoch(tmp_path_factory, count, shard_bytes, workers, seed):
+    writer = SplitWriter(folder := tmp_path_factory.mktemp("numbered"), "train", shard_bytes)
+    for number in range(count):
+        writer.add(str(number), {"photo": encode(np.full((1, 1, 3), number, np.uint8))})
+    manifest = Manifest(size=1, modalities={"photo": Image()}, splits={"train": writer.finish()})
+    (folder / "manifest.json").write_text(manifest.model_dump_json())
+    store = Store(folder, "train")
+    selection = select(store.entries, ["photo"], "all", 0, "none")
+    shared = {"augment": AugmentConfig(), "crop": (1, 1), "batch_size": 2 * workers, "seed": seed, "workers": workers}
+    ranks = [Loader(store, selection, rank=rank, **shared).feeds(lambda _: PAIRED, 0, count) for rank in range(workers)]
+    seen = torch.cat([feed.paired[0].values["photo"][:, 0, 0, 0] for step in zip(*ranks, strict=True) for feed in step])
+    assert seen.view(-1, count).sort().values.tolist() == [list(range(count))] * 2 * workers
 
 
 def tensors(shards, start=0, budget=0, **place):
