@@ -6,7 +6,7 @@ command goes on where it stopped. Empty that folder after a change of code.
 
 import multiprocessing
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from itertools import islice
@@ -38,7 +38,7 @@ from fewpair.pipelines.workspace import replacing
 CPU = torch.device("cpu")
 Result = dict[str, Any]
 """Test scores by route, and `seconds` and `steps`."""
-_SEEN: dict[float, dict[bytes, torch.Tensor]] = {}
+_SEEN: dict[float, dict[Hashable, torch.Tensor]] = {}
 """Lens features of test images, by zoom, which the runs of a process share. Training always computes its own."""
 
 

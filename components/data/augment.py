@@ -1,6 +1,6 @@
 """Augmentation: the host draws a few numbers per scene, and the device applies them to the whole batch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +47,8 @@ class Draw(NamedTuple):
     jitter: Tensor
     features: dict[str, Tensor]
     """What the model's lenses see in the whole scenes, by modality."""
+    scenes: Sequence[int] = ()
+    """Their positions in the split."""
 
 
 def sample(

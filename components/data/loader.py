@@ -105,4 +105,4 @@ class Loader:
         rng = np.random.default_rng([*stream.seed, 1, number])
         warp, jitter = sample(self._augment, self._store.size, self._crop, self._batch_size, rng)
         values = {name: self._store.stack(scenes, name) for name in stream.modalities}
-        return Draw(values, warp[self._share], jitter[self._share], {})
+        return Draw(values, warp[self._share], jitter[self._share], {}, scenes)

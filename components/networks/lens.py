@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import math
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -36,7 +37,7 @@ class Lens(Frozen):
         with torch.device("meta"):
             network = timm.create_model(DINOV2.removeprefix("timm/"), num_classes=0)
         self.network: Any = network.to(torch.bfloat16).to_empty(device="cpu")
-        self.memory: dict[bytes, Tensor] = {}
+        self.memory: dict[Hashable, Tensor] = {}
         self.budget = 0
         """How many more bytes of features it may keep."""
         self.freeze()
@@ -44,21 +45,26 @@ class Lens(Frozen):
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
-    @torch.no_grad()
     def forward(self, pictures: Tensor) -> Tensor:
-        """One picture at a time, so that its features are the same in any batch."""
-        return torch.stack([self._recall(picture).to(pictures.device) for picture in pictures]).permute(0, 3, 1, 2)
+        remembering = self.budget or self.memory
+        keys = [_content(picture) if remembering else None for picture in pictures]
+        return self.recall(keys, pictures.__getitem__)
 
-    def _recall(self, picture: Tensor) -> Tensor:
-        if not self.budget and not self.memory:
-            return self._look(picture)
-        key = hashlib.sha256(repr(picture.shape).encode() + picture.cpu().numpy().tobytes()).digest()
-        if (features := self.memory.get(key)) is None:
-            features = self._look(picture)
-            if features.nbytes <= self.budget:
-                self.budget -= features.nbytes
-                self.memory[key] = features.cpu()
-        return features
+    @torch.no_grad()
+    def recall(self, keys: Sequence[Hashable], picture: Callable[[int], Tensor]) -> Tensor:
+        """A batch of features on the lens's device. `picture` gives the picture of a key that is new, by position.
+
+        They go one at a time, so that a picture's features are the same in any batch.
+        """
+        batch = []
+        for position, key in enumerate(keys):
+            if (features := self.memory.get(key)) is None:
+                features = self._look(picture(position))
+                if features.nbytes <= self.budget:
+                    self.budget -= features.nbytes
+                    self.memory[key] = features
+            batch.append(features)
+        return torch.stack(batch).permute(0, 3, 1, 2)
 
     def _look(self, picture: Tensor) -> Tensor:
         device = self.network.cls_token.device
@@ -75,6 +81,10 @@ class Lens(Frozen):
         """A copy that can be exported: in float32, for a whole batch, with no memory."""
         _fuse_attention(self.network, True)
         return _Portable(copy.deepcopy(self.network).float(), self.zoom)
+
+
+def _content(picture: Tensor) -> bytes:
+    return hashlib.sha256(repr(picture.shape).encode() + picture.cpu().numpy().tobytes()).digest()
 
 
 def _fuse_attention(network: Any, fused: bool) -> None:

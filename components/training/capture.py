@@ -19,7 +19,9 @@ _WARM_UP = 3
 def to_device(feed: Feed, device: torch.device) -> Feed:
     if device.type == "cpu":
         return feed
-    moved: Feed = tree_map_only(Tensor, lambda tensor: tensor.pin_memory().to(device, non_blocking=True), feed)
+    moved: Feed = tree_map_only(
+        Tensor, lambda tensor: tensor.pin_memory().to(device, non_blocking=True) if tensor.is_cpu else tensor, feed
+    )
     return moved
 
 
@@ -42,7 +44,8 @@ class CapturedStep:
 
     def __init__(self, step: Callable[[Feed], Terms]) -> None:
         self._step = step
-        self._stream = torch.cuda.Stream()
+        # The graphs share their memory: they never run together, and none needs what another left.
+        self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
         self._calls: Counter[Hashable] = Counter()
         self._graphs: dict[Hashable, _Graph] = {}
         self._failed = False
@@ -73,7 +76,7 @@ class CapturedStep:
             # A capture that fails neither leaves its stream nor frees the generator, so both are put back here.
             with (
                 torch.cuda.stream(torch.cuda.current_stream()),
-                torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
+                torch.cuda.graph(graph, self._pool, stream=self._stream, capture_error_mode="thread_local"),
             ):
                 terms = self._step(feed)
         except RuntimeError as error:

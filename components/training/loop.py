@@ -5,13 +5,16 @@ import math
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import PIL.Image
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
+from ..data.augment import Draw
 from ..data.loader import Feed, Loader
 from ..data.store import Store
 from ..evaluation.scoring import lower_is_better
@@ -108,10 +111,14 @@ class Training:
     def feeds(self, start: int, stop: int) -> Iterator[Feed]:
         """The loader's data, with the features of the model's lenses."""
         lenses, modalities = self.model.lenses(), self.model.task.modalities
+
+        def picture(draw: Draw, name: str, position: int) -> Tensor:
+            return modalities[name].encode(draw.values[name][position, None])[0]
+
         for feed in self.loader.feeds(self.model.needs, start, stop):
             for draw in feed.draws():
                 for name in lenses.keys() & draw.values.keys():
-                    draw.features[name] = lenses[name](modalities[name].encode(draw.values[name]))
+                    draw.features[name] = lenses[name].recall(draw.scenes, partial(picture, draw, name))
             yield feed
 
     def run(self, interrupted: Callable[[], bool] = bool) -> Iterator[Report]:

@@ -36,7 +36,7 @@ def tensors(shards, start=0, budget=0, **place):
     selection = select(store.entries, ("photo", "labels"), 5, 0, "disjoint")
     loader = Loader(store, selection, augment=WILD, crop=(16, 24), batch_size=4, seed=1, **place)
     return [
-        tree_leaves([feed.paired, feed.unpaired])
+        tree_leaves([draw[:3] for draw in feed.draws()])
         for feed in loader.feeds(lambda step: UNPAIRED if step % 3 else PAIRED, start, 9)
     ]
 
