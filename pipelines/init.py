@@ -93,6 +93,8 @@ def _params_for(folder: Path, data: Path, ignore: str | None, pairs: str | None)
         say(
             "The images are large, so they are kept at their own resolution, as tiles. To shrink them, set `data.size`."
         )
+    else:
+        say("The models will work at 128×128, which suits a CPU. For more detail, raise `data.size`.")
     chosen: Any = pairs or "all"
     if pairs and pairs != "all" and not pairs.isdecimal():
         read_names(Path(pairs))

@@ -59,10 +59,10 @@ def sliced_wasserstein(ours: Tensor, theirs: Tensor) -> float:
 
 def agreement(ours: tuple[Tensor, Tensor], real: tuple[Tensor, Tensor]) -> float:
     """Whether two outputs show one scene. For each draw, take the real pair that is nearest to its first output, and
-    see how near that pair is to its second: 1 if it is the nearest of all, and 0 if it is no nearer than chance."""
+    rank its second among all draws' by nearness to that pair: 1 if it always comes first, and 0 if by chance."""
     first, second = (torch.cdist(a.flatten(1), b.flatten(1)) for a, b in zip(ours, real, strict=True))
-    ranks = (second < second.gather(1, first.argmin(1, keepdim=True))).sum(1) / (second.shape[1] - 1)
-    return float(1 - 2 * ranks.mean())
+    to_chosen = second[:, first.argmin(1)]
+    return float((to_chosen - to_chosen.diagonal()).sign().sum() / (len(first) * (len(first) - 1)))
 
 
 def sample_scores(translator: Translator, split: Split, most: int = _SCENES) -> dict[str, Scores]:
