@@ -21,6 +21,8 @@ from fewpair.components.training.loop import Training
 from fewpair.components.training.setup import build_model
 
 COUNTS, SIDE, BUDGET = (10_000, 100_000), 64, 128 * 2**20
+WARM_UP = 10
+"""Steps until the optimisers and the allocator have what they need."""
 MODALITIES = {"photo": {"kind": "image"}, "labels": {"kind": "labels"}}
 
 
@@ -38,16 +40,16 @@ def write(root: Path, count: int) -> None:
 
 
 def memory(shards: Path, count: int) -> dict[str, float]:
-    """In megabytes: after the first step, and at the most while the loader goes through every scene."""
+    """In megabytes: after the first steps, and at the most while the loader goes through every scene."""
     torch.set_num_threads(1)
     config = resolve({"model": "pix2pix", "modalities": list(MODALITIES), "batch_size": 16})
     training = Training(build_model(MODELS[config.model], config, shards), shards, CPU, cache_bytes=BUDGET)
     peaks = []
     for step, feed in enumerate(training.feeds(0, count // config.batch_size)):
-        if step % 500 == 0:
+        if step < WARM_UP or step % 500 == 0:
             training.step(feed)
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-    return {"first": peaks[0], "growth": peaks[-1] - peaks[0]}
+    return {"first": peaks[WARM_UP], "growth": peaks[-1] - peaks[WARM_UP]}
 
 
 def main(work: Path) -> None:
@@ -59,7 +61,7 @@ def main(work: Path) -> None:
         seconds = time.monotonic() - start
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             rows[f"{count:,}"] = {"seconds": seconds} | fresh.submit(memory, shards, count).result()
-    table("Scenes", {"`prepare`, s": "seconds", "MB after one step": "first", "MB more after an epoch": "growth"}, rows)
+    table("Scenes", {"`prepare`, s": "seconds", "MB after ten steps": "first", "MB more after an epoch": "growth"}, rows)
 
 
 if __name__ == "__main__":
