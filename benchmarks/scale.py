@@ -61,7 +61,9 @@ def main(work: Path) -> None:
         seconds = time.monotonic() - start
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             rows[f"{count:,}"] = {"seconds": seconds} | fresh.submit(memory, shards, count).result()
-    table("Scenes", {"`prepare`, s": "seconds", "MB after ten steps": "first", "MB more after an epoch": "growth"}, rows)
+    table(
+        "Scenes", {"`prepare`, s": "seconds", "MB after ten steps": "first", "MB more after an epoch": "growth"}, rows
+    )
 
 
 if __name__ == "__main__":
