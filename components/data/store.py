@@ -10,7 +10,7 @@ from torch import Tensor
 from .shards import Manifest, read_index, read_member
 
 BATCH_PIXELS = 2**18
-_BOOKKEEPING_BYTES = 1024
+_BOOKKEEPING_BYTES = 1536
 """What a cached array costs beside its pixels: its header, its key and the allocator's gaps."""
 
 

@@ -1,4 +1,4 @@
-import os
+import re
 import subprocess
 import sys
 
@@ -17,7 +17,7 @@ from fewpair.pipelines.prepare import run_prepare
 from fewpair.pipelines.suggest import run_suggest
 from fewpair.pipelines.translate import Options, run_translate
 from fewpair.pipelines.workspace import Workspace
-from tests.pipelines.support import edit_params, make_workspace, run, start
+from tests.pipelines.support import edit_params, make_workspace, run
 from tests.support import TINY, noise, save, save_geotiff, tiny_training
 
 
@@ -158,9 +158,9 @@ def test_a_hundred_megapixels_are_translated_in_under_4_gb(shards, tmp_path):
     )
     translator.save(tmp_path / "model")
     tifffile.imwrite(tmp_path / "in.tif", np.full((10_000, 10_000), 2000, np.uint16))
-    process = start(tmp_path, "fewpair", "translate", "model", "in.tif", "out.tif")
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, process.stdout.read()
-    assert usage.ru_maxrss < 4 * 2**20
+    # A child's `ru_maxrss` starts at its parent's, and VmHWM does not.
+    code = "from fewpair.pipelines.cli import main\ntry: main()\nfinally: print(open('/proc/self/status').read())"
+    status = run(tmp_path, "python", "-c", code, "translate", "model", "in.tif", "out.tif")
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 4 * 2**20
     with tifffile.TiffFile(tmp_path / "out.tif") as written:
         assert written.series[0].shape == (10_000, 10_000, 3)

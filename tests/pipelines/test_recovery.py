@@ -77,15 +77,16 @@ def test_two_workers_on_five_pairs_survive_an_interrupt_and_every_kill(streets, 
     process.communicate()
     wait_for(lambda: not alive(members), timeout=90)
 
-    orphaned = family(dvc := past_a_checkpoint(rough, "dvc", "repro", "train@main"))
+    dvc = past_a_checkpoint(rough, "dvc", "repro", "train@main")
+    stage = next(member for member in alive(family(dvc)) if is_stage(member, "main"))
+    worker = next(member for member in alive(family(dvc)) if "RayTrainWorker" in " ".join(member.cmdline()))
     dvc.kill()
     dvc.wait()
-    stage = next(member for member in orphaned if is_stage(member, "main"))
     stage.suspend()
-    again = start(rough, "dvc", "repro", "train@main")
     try:
+        worker.kill()
+        again = start(rough, "dvc", "repro", "train@main")
         read_until(again, "Another process")
-        next(member for member in orphaned if "RayTrainWorker" in " ".join(member.cmdline())).kill()
     finally:
         stage.resume()
     assert "found finished" in finish(again)
