@@ -19,7 +19,7 @@ from .reading import Read, read_scene
 from .scenes import SPLITS, Scene
 from .splits import hold_out
 
-_PIXELS_PER_TASK = 2**19
+_PIXELS_PER_TASK, _MOST_PER_TASK = 2**19, 64
 
 
 def _read_some(config: DataConfig, scenes: Sequence[Scene]) -> list[Read]:
@@ -28,10 +28,8 @@ def _read_some(config: DataConfig, scenes: Sequence[Scene]) -> list[Read]:
 
 def _read_all(config: DataConfig, scenes: Sequence[Scene]) -> Iterator[Read]:
     """In order, and only a little ahead of the writer, so that memory stays bounded."""
-    workers, step = (
-        min(cores(), len(scenes)),
-        1 if config.size == "native" else -(-_PIXELS_PER_TASK // max(math.prod(config.size), 2**13)),
-    )
+    workers = min(cores(), len(scenes))
+    step = 1 if config.size == "native" else min(math.ceil(_PIXELS_PER_TASK / math.prod(config.size)), _MOST_PER_TASK)
     ahead: deque[Future[list[Read]]] = deque()
     with ProcessPoolExecutor(workers) as pool:
         for start in range(0, len(scenes), step):
