@@ -47,11 +47,11 @@ class Workspace:
         return Storage(place if "://" in place else str(self.home / Path(place).expanduser()))
 
     @contextmanager
-    def alone(self, name: str, fingerprint: str) -> Iterator[None]:
+    def alone(self, name: str, key: str) -> Iterator[None]:
         """Wait for any other process that is doing this work. A stage goes on when only `dvc repro` is killed."""
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.state / "locks" / fingerprint)
+        lock = FileLock(self.state / "locks" / key)
         try:
             lock.acquire(blocking=False)
         except Timeout:

@@ -17,7 +17,6 @@ MAX_PIXELS = 2**28
 Image.MAX_IMAGE_PIXELS = None  # MAX_PIXELS stands in for Pillow's limit, which real aerial tiles pass.
 
 _GEO_TAGS, _NODATA_TAG = (33550, 33922, 34264, 34735, 34736, 34737), 42113
-_LOSSY = ("JPEG", "MPO")
 _CONVERSIONS = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB", "LAB": "RGB", "HSV": "RGB", "PA": "RGBA"}
 
 
@@ -72,20 +71,20 @@ def read_picture(path: Path) -> Picture:
 
                 pixels = imagecodecs.png_decode(path.read_bytes())
                 return from_array(pixels)._replace(alpha=pixels.shape[-1] in (2, 4))
-            ImageOps.exif_transpose(image, in_place=True)
-            return _upright(image)
+            return from_pillow(image, in_place=True)
     except UserError:
         raise
     except Exception as error:  # Each decoder fails in its own way.
         raise UserError(f"cannot be read as a picture ({error})") from None
 
 
-def from_pillow(image: Image.Image) -> Picture:
-    return _upright(ImageOps.exif_transpose(image))._replace(lossy=image.format in _LOSSY)
-
-
-def _upright(image: Image.Image) -> Picture:
-    lossy = image.format in _LOSSY
+def from_pillow(image: Image.Image, in_place: bool = False) -> Picture:
+    """`in_place` spares a copy, and may rotate the image that was given."""
+    lossy = image.format in ("JPEG", "MPO")
+    if in_place:
+        ImageOps.exif_transpose(image, in_place=True)
+    else:
+        image = ImageOps.exif_transpose(image)
     if image.mode in _CONVERSIONS:
         image = image.convert(_CONVERSIONS[image.mode])
     palette = None

@@ -35,8 +35,8 @@ def _at_most(size: tuple[int, int], compare: Comparison) -> Comparison:
     """The comparison at the size that the model works at, if that is less than the stored one."""
 
     def shrunk(images: Tensor) -> Tensor:
-        sides = (min(max(side, _SMALLEST_SIDE), stored) for side, stored in zip(size, images.shape[2:], strict=True))
-        return F.adaptive_avg_pool2d(images, (next(sides), next(sides)))
+        height, width = map(min, (max(side, _SMALLEST_SIDE) for side in size), images.shape[2:])
+        return F.adaptive_avg_pool2d(images, (height, width))
 
     return lambda modality, prediction, truth: compare(modality, shrunk(prediction), shrunk(truth))
 
