@@ -112,13 +112,7 @@ class Work:
             "fingerprint": self.fingerprint,
             "data_hash": self.inputs.data_hash,
             "settings": self.config.model_dump(mode="json") | {"lambdas": model.lambdas, "steps": model.steps},
-            "pairs": model.task.selection.pair_count,
-            "unpaired": model.task.selection.extra,
-            "val_pairs": training.validation.pairs,
-            "select": training.validation.metric,
-            "best_step": progress.best_step,
-            "best_score": progress.best_score,
-            "seconds": round(progress.seconds, 1),
+            **training.summary(),
         }
         self.storage.write(f"{self.key}/{RECORD}", json.dumps(record, indent=2).encode())
 

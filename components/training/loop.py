@@ -108,6 +108,19 @@ class Training:
     def load(self, folder: Path) -> None:
         self.progress = Progress(**self._state.load(folder, self._rank))
 
+    def summary(self) -> dict[str, Any]:
+        """What a run's record says of its training, as JSON."""
+        selection, progress = self.model.task.selection, self.progress
+        return {
+            "pairs": selection.pair_count,
+            "unpaired": selection.extra,
+            "val_pairs": self.validation.pairs,
+            "select": self.validation.metric,
+            "best_step": progress.best_step,
+            "best_score": progress.best_score,
+            "seconds": round(progress.seconds, 1),
+        }
+
     def feeds(self, start: int, stop: int) -> Iterator[Feed]:
         """The loader's data, with the features of the model's lenses."""
         lenses, modalities = self.model.lenses(), self.model.task.modalities
