@@ -44,8 +44,14 @@ def evaluate(
     backbones: Backbones,
     costly: Collection[str] | None = None,
     routes: Collection[str] | None = None,
+    *,
+    trained_against: Collection[str] = (),
 ) -> dict[str, Evaluation]:
-    """Routes whose source the split lacks are left out. Without pairs, a route gets the metrics that need none."""
+    """Routes whose source the split lacks are left out. Without pairs, a route gets the metrics that need none.
+
+    `trained_against` names the pretrained weights in the model's losses. A metric that uses one of them is flattered,
+    and gets a `<metric>_trained_against` entry.
+    """
     split = Split(shards, "test", translator.description.size)
     costly = COSTLY if costly is None else costly
     evaluations = {
@@ -63,7 +69,15 @@ def evaluate(
         scores = cheap[sampler.name] | realism.scores() | {"scenes": len(scenes), "pairs": 0}
         sheet = Sheet(sample_grid(translator, sampler, split), [""] * COLUMNS)
         evaluations[sampler.name] = Evaluation(scores, {"samples": sheet})
+    for evaluation in evaluations.values():
+        evaluation.scores.update(_trained_against_marks(evaluation.scores, trained_against))
     return evaluations
+
+
+def _trained_against_marks(scores: Scores, weights: Collection[str]) -> Scores:
+    """Every metric that uses a pretrained network names it under `<metric>_backbone`."""
+    backbones = {key.removesuffix("_backbone"): name for key, name in scores.items() if key.endswith("_backbone")}
+    return {f"{metric}_trained_against": True for metric, name in backbones.items() if name in weights}
 
 
 def _evaluate_route(

@@ -17,6 +17,7 @@ from ..evaluation.scoring import Comparison, Scorer, Split
 from ..evaluation.similarity import COMPARISONS, comparisons
 from ..inference.translator import Translator
 from ..models.base import Model
+from ..networks.weights import VGG16
 
 MAX_SCENES, _SMALLEST_SIDE = 128, 32
 _PLAIN, _LPIPS = (8, 32), (48, 8)
@@ -51,6 +52,8 @@ class Validation:
             self._pairs[f"noise_to_{sampler.target}"] = scenes if len(scenes) > 1 else []
         self.metric = self._choose_metric(model)
         """What picks the best weights. If it is None, the last ones are kept."""
+        self.weights: list[str] = [VGG16] if (self.metric or "").endswith("/lpips") else []
+        """The names of the pretrained weights that validation needs."""
         count = _scene_count(model, stored.size, self.metric or "")
         for source, target, _ in model.routes():
             self._pairs[f"{source}_to_{target}"] = spread(self._pairs[f"{source}_to_{target}"], count)
