@@ -22,6 +22,9 @@ app = typer.Typer(
 )
 _STAGE = "Stages, which `dvc repro` runs in order"
 Run = Annotated[str, typer.Argument(help="A name under `runs` in params.yaml.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace files that fewpair did not write, or that were edited since.")
+]
 
 
 class Device(StrEnum):
@@ -108,13 +111,25 @@ def translate(
     target: Annotated[str | None, typer.Option("--to", help="The output's modality.")] = None,
     colour: Annotated[bool, typer.Option("--colour", help="Write pictures to look at, not ids or units.")] = False,
     whole: Annotated[bool, typer.Option("--whole", help="Stretch even large images to the model's size.")] = False,
+    tiles: Annotated[bool, typer.Option("--tiles", help="Work on the image in tiles, at the training scale.")] = False,
     seed: Annotated[int | None, typer.Option(min=0, max=2**32, help="Vary the result, by dropout.")] = None,
     device: Device = Device.auto,
+    overwrite: Overwrite = False,
 ) -> None:
     """Translate a file or a folder with a trained model."""
     from .translate import Options, run_translate
 
-    run_translate(model, given, out, Options(source, target, colour, whole, seed, device.value))
+    options = Options(
+        source=source,
+        target=target,
+        colour=colour,
+        whole=whole,
+        tiles=tiles,
+        seed=seed,
+        device=device.value,
+        overwrite=overwrite,
+    )
+    run_translate(model, given, out, options)
 
 
 @app.command()
@@ -123,11 +138,12 @@ def export(
     out: Annotated[Path, typer.Argument(help="A folder for the files.")],
     source: Annotated[str | None, typer.Option("--from", help="Only the routes from this modality.")] = None,
     target: Annotated[str | None, typer.Option("--to", help="Only the routes to this modality.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write each route as ONNX, with its pre- and post-processing."""
     from .export import run_export
 
-    run_export(model, out, source, target)
+    run_export(model, out, source, target, overwrite)
 
 
 @app.command()
@@ -157,11 +173,12 @@ def suggest(
     run: Annotated[str | None, typer.Option(help="The run whose modalities to pair. Unset, the first.")] = None,
     source: Annotated[str | None, typer.Option("--from", help="Unset, the run's first modality.")] = None,
     out: Annotated[Path | None, typer.Option(help="The list's file. Unset, results/suggested.txt.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """List the unpaired images that are most worth pairing next. It needs shards, and no training."""
     from .suggest import run_suggest
 
-    run_suggest(Workspace(), count, run, source, out)
+    run_suggest(Workspace(), count, run, source, out, overwrite)
 
 
 @app.command()
