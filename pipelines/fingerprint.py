@@ -51,6 +51,6 @@ def write_fingerprints(workspace: Workspace) -> None:
         "sweep": digest(params.sweep and [of_sweep(params.sweep), code_hash("pipelines.sweep.results")]),
         "report": digest([list(params.runs), template, code_hash(*_REPORT)]),
     }
-    with replacing(workspace.root / STATE / "fingerprints") as folder:
+    with replacing(workspace.root / STATE / "fingerprints", internal=True) as folder:
         for name, fingerprint in fingerprints.items():
             (folder / name).write_text(fingerprint + "\n")

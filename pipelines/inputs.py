@@ -39,7 +39,7 @@ class Inputs:
         with FileLock(cache / "lock"):
             for key in (self._shards_key, *(f"weights/{name}" for name in self.weights)):
                 if not (cache / key).exists():
-                    with replacing(cache / key) as folder:
+                    with replacing(cache / key, internal=True) as folder:
                         storage.download(key, folder)
         os.environ[weights.FOLDER_VARIABLE] = str(cache / "weights")
         return cache / self._shards_key

@@ -19,7 +19,7 @@ def run_prepare(workspace: Workspace) -> None:
         if config.size == "native" or max(config.size) > _MAX_DEMO_SIDE:
             raise UserError(f"data.size: the demo is rendered at {_MAX_DEMO_SIDE} on a side at most")
         say(f"Rendering the demo's street scenes into {workspace.state / DEMO}")
-        with replacing(workspace.state / DEMO) as folder:
+        with replacing(workspace.state / DEMO, internal=True) as folder:
             write_demo(folder, config.size)
     scenes = list_scenes(config, workspace.state if config.path == DEMO else workspace.home)
     with replacing(workspace.shards) as folder:

@@ -1,15 +1,16 @@
 """A workspace: the folder that holds `params.yaml`, and where each thing lies in it."""
 
+import atexit
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .console import warn
+from .folders import replacing as replacing
+from .folders import snapshot
 
 if TYPE_CHECKING:
     from .params import Params
@@ -32,6 +33,16 @@ class Workspace:
         self.judge = self.results / "judge"
         self.sweep = self.results / "sweep"
         self.evaluations = self.results / "evaluations"
+        self.report = self.results / "report.html"
+
+    @cached_property
+    def pinned_shards(self) -> Path:
+        """The shards as they are now, for the rest of this process, even if `prepare` or DVC replaces them."""
+        from ..components.data.shards import Manifest
+
+        Manifest.load(self.shards)  # It says what to do if there are none.
+        atexit.register((stack := ExitStack()).close)
+        return stack.enter_context(snapshot(self.shards))
 
     @cached_property
     def params(self) -> "Params":
@@ -61,16 +72,3 @@ class Workspace:
             yield
         finally:
             lock.release()
-
-
-@contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """An empty folder that takes the place of `folder` only if all goes well."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
-        fresh = Path(scratch, "new")
-        fresh.mkdir()
-        yield fresh
-        if folder.exists():
-            shutil.move(folder, Path(scratch, "old"))
-        fresh.rename(folder)
