@@ -4,29 +4,33 @@ A file changes exactly when its stage's resolved settings, input files or code d
 the code may be installed anywhere, and the settings name the data folders and the lists of pairs.
 """
 
+from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any
 
 from ..components.data.config import DEMO
 from ..components.data.layouts import layout_of
-from ..components.models.config import RunConfig
-from ..components.models.table import MODELS
 from ..components.stored import digest
 from .code import code_hash
+from .folders import replacing
+from .identity import settings_and_code
+from .ownership import check_outputs
 from .params import Sweep
-from .workspace import STATE, TEMPLATES, Workspace, replacing
-
-_SEARCH = [f"pipelines.sweep.{module}" for module in ("search", "proposals", "halving")]
-_REPORT = [f"pipelines.report.{module}" for module in ("page", "plots", "routes", "sweep", "titles")]
+from .prepare import has_only_shards, settings_hash
+from .workspace import STATE, TEMPLATES, Workspace
 
 
-def of_training(config: RunConfig) -> str:
-    """The settings and code of a run. With the hash of its data, this names the trained model."""
-    return digest([config.model_dump(mode="json"), code_hash("pipelines.work", MODELS[config.model].__module__)])
+def _code(*names: str) -> str:
+    """A hash of these modules of `pipelines`, or of all the modules in these packages."""
+    modules = []
+    for name in names:
+        inner = iter_modules([str(Path(__file__).parent / name)])
+        modules += [f"{name}.{module.name}" for module in inner] or [name]
+    return code_hash(*(f"{__package__}.{module}" for module in modules))
 
 
 def of_sweep(sweep: Sweep) -> str:
-    """The settings and code that decide which trials run, and how they end."""
-    return digest([sweep.dump(), [of_training(config) for config in sweep.runs.values()], code_hash(*_SEARCH)])
+    return digest([sweep.dump(), [settings_and_code(config) for config in sweep.runs.values()], _code("sweep")])
 
 
 def _raw_files(workspace: Workspace) -> list[Any]:
@@ -42,14 +46,16 @@ def _raw_files(workspace: Workspace) -> list[Any]:
 
 def write_fingerprints(workspace: Workspace) -> None:
     params = workspace.params
+    check_outputs(workspace, params.runs)
+    raw_files = None if has_only_shards(workspace) else _raw_files(workspace)
     template = (TEMPLATES / "report.html").read_text(encoding="utf-8")
     fingerprints = {
-        "prepare": digest([params.data.model_dump(mode="json"), _raw_files(workspace), code_hash("pipelines.prepare")]),
-        "judge": code_hash("pipelines.judge"),
-        **{f"train-{name}": of_training(config) for name, config in params.runs.items()},
-        "evaluate": code_hash("pipelines.evaluate"),
-        "sweep": digest(params.sweep and [of_sweep(params.sweep), code_hash("pipelines.sweep.results")]),
-        "report": digest([list(params.runs), template, code_hash(*_REPORT)]),
+        "prepare": digest([settings_hash(params.data), raw_files, _code("prepare")]),
+        "judge": _code("judge"),
+        **{f"train-{name}": digest(settings_and_code(config)) for name, config in params.runs.items()},
+        "evaluate": _code("evaluate"),
+        "sweep": digest(params.sweep and of_sweep(params.sweep)),
+        "report": digest([list(params.runs), template, _code("report")]),
     }
     with replacing(workspace.root / STATE / "fingerprints", internal=True) as folder:
         for name, fingerprint in fingerprints.items():

@@ -71,7 +71,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 @contextmanager
 def snapshot(folder: Path) -> Iterator[Path]:
-    """The files of a flat folder as they are now, whatever replaces the folder later. They are hard links if possible."""
+    """The files of a flat folder as they are now, whatever replaces it later. They are hard links if possible."""
     folder = folder.resolve()
     with scratch_beside(folder) as scratch:
         copy = scratch / "snapshot"

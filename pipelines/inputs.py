@@ -1,14 +1,16 @@
 """What a worker reads: shards and pretrained weights, either in the workspace or staged once on shared storage."""
 
 import os
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
 from ..components.networks import weights
+from .folders import replacing
+from .identity import ShardIndex
 from .storage import Storage
-from .workspace import replacing
 
 _STAGED = "staged"
 
@@ -29,6 +31,16 @@ class Inputs:
         for name in self.weights:
             if not storage.exists(key := f"weights/{name}/{weights.FILE}"):
                 storage.write(key, weights.fetch(name))
+
+    def index(self, storage: Storage) -> ShardIndex:
+        """The shards' manifest and indexes, without copying their archives to this machine."""
+        if self.shards:
+            return ShardIndex.load(self.shards)
+        with tempfile.TemporaryDirectory() as folder:
+            for name in storage.files(self._shards_key):
+                if name.endswith(".json"):
+                    Path(folder, name).write_bytes(storage.read(f"{self._shards_key}/{name}"))
+            return ShardIndex.load(Path(folder))
 
     def localise(self, storage: Storage) -> Path:
         """The shards' folder on this machine. Staged inputs are copied to each node's cache once."""

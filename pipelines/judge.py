@@ -4,12 +4,13 @@ from ..components.evaluation.backbones import Backbones
 from ..components.evaluation.judge import Judge
 from ..components.hardware import pick_device
 from .console import say
-from .workspace import Workspace, replacing
+from .folders import replacing
+from .workspace import Workspace
 
 
 def run_judge(workspace: Workspace) -> None:
-    judge = Judge.fit(workspace.shards, Backbones(pick_device(workspace.params.compute.device)))
     with replacing(workspace.judge) as folder:
+        judge = Judge.fit(workspace.pinned_shards, Backbones(pick_device(workspace.params.compute.device)))
         judge.save(folder)
     for key, scores in judge.real_scores.items():
         image, _, labels = key.split("/")

@@ -1,17 +1,17 @@
 """From a run's settings to a piece of work, checked before Ray starts."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from ..components.data.shards import Manifest
 from ..components.errors import UserError
 from ..components.models.config import RunConfig
 from ..components.models.table import MODELS
-from ..components.networks.weights import VGG16, fetch
-from ..components.stored import digest
+from ..components.networks.weights import fetch
 from ..components.training.setup import build_model
 from ..components.training.validation import Validation
-from .fingerprint import of_training
+from .identity import ShardIndex
 from .inputs import Inputs
 from .params import Compute
 from .storage import Storage
@@ -29,12 +29,19 @@ class Site:
 
     @classmethod
     def of(cls, workspace: Workspace) -> Self:
-        inputs = Inputs(Manifest.load(workspace.shards).data_hash, workspace.shards)
+        inputs = Inputs(Manifest.load(workspace.pinned_shards).data_hash, workspace.pinned_shards)
         return cls(inputs, workspace.storage, workspace.params.compute)
 
+    @cached_property
+    def _index(self) -> ShardIndex:
+        return self.inputs.index(self.storage)
+
     def plan(self, name: str, config: RunConfig) -> Work:
-        fingerprint = digest([of_training(config), self.inputs.data_hash])
-        return Work(name, fingerprint, config, self.inputs, self.storage, self.compute)
+        try:
+            identity = self._index.identify(config)
+        except UserError as error:
+            raise UserError(f"{name}: {error}") from None
+        return Work(name, identity, config, self._index.manifest, self.inputs, self.storage, self.compute)
 
 
 class Checked(NamedTuple):
@@ -51,7 +58,7 @@ def check(work: Work) -> Checked:
     try:
         model = build_model(MODELS[config.model], config, shards)
         validation = Validation(model, shards)
-        weights = [*config.pretrained(), *([VGG16] if (validation.metric or "").endswith("/lpips") else [])]
+        weights = [*config.pretrained(), *validation.weights]
         for name in weights:
             fetch(name)
     except UserError as error:

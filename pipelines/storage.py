@@ -34,7 +34,7 @@ class Storage:
         return self._opened[0]
 
     @property
-    def _local(self) -> bool:
+    def is_local(self) -> bool:
         return isinstance(self.system, fs.LocalFileSystem)
 
     def path(self, key: str) -> str:
@@ -56,8 +56,8 @@ class Storage:
     def write(self, key: str, content: bytes | Path) -> None:
         """Readers see all of the file or none of it."""
         target = self.path(key)
-        written = f"{target}.{uuid.uuid4().hex}.partial" if self._local else target
-        if self._local:
+        written = f"{target}.{uuid.uuid4().hex}.partial" if self.is_local else target
+        if self.is_local:
             self.system.create_dir(str(Path(target).parent))
         try:
             if isinstance(content, Path):
@@ -65,10 +65,10 @@ class Storage:
             else:
                 with self.system.open_output_stream(written, compression=None) as stream:
                     stream.write(content)
-            if self._local:
+            if self.is_local:
                 self.system.move(written, target)
         finally:
-            if self._local:
+            if self.is_local:
                 Path(written).unlink(missing_ok=True)
 
     def upload(self, folder: Path, key: str) -> None:
@@ -79,6 +79,9 @@ class Storage:
         for name in self.files(key):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             fs.copy_files(self.path(f"{key}/{name}"), str(folder / name), self.system, fs.LocalFileSystem())
+
+    def remove_file(self, key: str) -> None:
+        self.system.delete_file(self.path(key))
 
     def remove(self, key: str) -> None:
         if self.exists(key):

@@ -22,6 +22,7 @@ from .params import Params
 from .planning import Site, check
 from .sweep.search import Search
 from .tracking import Tracker, chosen_uri, git_tags
+from .train import say_what_changed
 from .workspace import Workspace
 
 
@@ -50,7 +51,9 @@ def _unfinished(workspace: Workspace, stages: Sequence[str]) -> list[str]:
 
     def finished(stage: str) -> bool:
         if name := stage.partition("@")[2]:
-            return site.plan(name, params.runs[name]).finished
+            work = site.plan(name, params.runs[name])
+            work.adopt(workspace.results / name)
+            return work.finished
         return stage != "sweep" or params.sweep is None or Search(params.sweep, site).done
 
     return [stage for stage in stages if not finished(stage)]
@@ -60,13 +63,17 @@ def _describe(workspace: Workspace, stages: Sequence[str]) -> dict[str, Any]:
     """Check the work, stage its inputs, and describe it for the job."""
     site, params = Site.of(workspace), workspace.params
     runs = {name: params.runs[name] for stage in stages if (name := stage.partition("@")[2])}
-    weights = {name for run, config in runs.items() for name in check(site.plan(run, config)).weights}
+    weights: set[str] = set()
+    for name, config in runs.items():
+        work = site.plan(name, config)
+        say_what_changed(work, workspace.results / name)
+        weights.update(check(work).weights)
     sweep = params.sweep if "sweep" in stages else None
     weights |= Search(sweep, site).weights if sweep else set()
     inputs = replace(site.inputs, weights=tuple(sorted(weights)))
     say(f"Staging the shards and weights in {site.storage.location}")
     inputs.stage(site.storage)
-    site.storage.write(marker := f"probes/{uuid.uuid4().hex}", b"")
+    site.storage.write(marker := f"probes/{uuid.uuid4().hex}/client", b"")
     return {
         "versions": versions(),
         "storage": site.storage.location,
@@ -93,8 +100,8 @@ def _check_services(workspace: Workspace) -> None:
     else:
         Tracker.of(workspace)
     try:
-        workspace.storage.remove("probes")
-        workspace.storage.write("probes/client", b"")
+        workspace.storage.write(probe := f"probes/{uuid.uuid4().hex}", b"")
+        workspace.storage.remove_file(probe)
     except OSError as error:
         raise UserError(f"compute.storage: cannot write to {workspace.storage.location}: {error}") from None
 

@@ -1,17 +1,24 @@
 """The `train` stage: find the run's finished work by its fingerprint, or do it."""
 
+import json
 from contextlib import nullcontext
+from pathlib import Path
 
 from ..components.errors import UserError
+from ..components.stored import read_json
 from .cluster.embedded import embedded_ray
 from .cluster.placement import Placement, place, this_machine
-from .console import say, warn
+from .console import say
+from .copies import link_into_dvc_cache
+from .folders import replace_file, replacing
+from .identity import changes
+from .ownership import check_replaceable
 from .planning import Site, check
 from .progress import TrainingBar
 from .tracked_run import TrackedRun
 from .tracking import Tracker
 from .work import HISTORY, MODEL, RECORD, Event, Work
-from .workspace import Workspace, replacing
+from .workspace import Workspace
 
 
 def train_on_ray(work: Work, placement: Placement, tracked: TrackedRun | None) -> None:
@@ -28,35 +35,45 @@ def train_on_ray(work: Work, placement: Placement, tracked: TrackedRun | None) -
 
 
 def run_train(workspace: Workspace, name: str) -> None:
-    work = Site.of(workspace).plan(name, workspace.params.run(name))
-    with workspace.alone(name, work.fingerprint):
-        _train(workspace, work)
+    work, folder = Site.of(workspace).plan(name, workspace.params.run(name)), workspace.results / name
+    check_replaceable(folder / MODEL, folder / HISTORY, folder / RECORD)
+    with work.claim():
+        work.adopt(folder)
+        if work.finished:
+            say(f"{name}: found finished, with the same settings, scenes and version of the code")
+        else:
+            say_what_changed(work, folder)
+            _train(workspace, work)
+        _write_results(work, folder)
+        link_into_dvc_cache(work, workspace.root)
+        Tracker.of(workspace).run(name, work.fingerprint).catch_up(work)
+    say(f"{name}: kept the weights of step {work.record()['best_step']} in results/{name}/{MODEL}")
+
+
+def say_what_changed(work: Work, folder: Path) -> None:
+    """If `folder` holds the results of an earlier training of this run, say why they no longer count."""
+    if (folder / RECORD).is_file():
+        changed = changes(read_json(folder / RECORD).get("identity"), work.identity)
+        reason = f"these changed: {', '.join(changed)}" if changed else "its model is missing or was edited"
+        say(f"{work.name} is trained again, since {reason}")
 
 
 def _train(workspace: Workspace, work: Work) -> None:
-    name = work.name
-    folder, latest = workspace.results / name, workspace.state / "latest" / name
-    # DVC has deleted the model by now. Saying so first covers every way to fail, a kill too.
-    if not work.finished and latest.is_file() and not (folder / MODEL).exists():
-        warn(f"If this fails, the previous model of {name} is in {work.storage.path(latest.read_text('utf-8'))}")
-    if work.finished:
-        say(f"{name}: found finished in storage, with the same settings, data and code")
-    else:
-        nodes = this_machine(work.compute)
-        placement = place(work.compute, work.config.batch_size, nodes)
-        say(check(work).summary)
-        tracked = Tracker.of(workspace).run(name, work.fingerprint)
-        with embedded_ray(nodes[0].cpus):
-            train_on_ray(work, placement, tracked)
-        if not work.finished:
-            raise UserError(f"{name} was interrupted; the same command goes on from its last checkpoint")
+    nodes = this_machine(work.compute)
+    placement = place(work.compute, work.config.batch_size, nodes)
+    say(check(work).summary)
+    tracked = Tracker.of(workspace).run(work.name, work.fingerprint)
+    with embedded_ray(nodes[0].cpus):
+        train_on_ray(work, placement, tracked)
+    if not work.finished:
+        raise UserError(f"{work.name} was interrupted; the same command goes on from its last checkpoint")
 
+
+def _write_results(work: Work, folder: Path) -> None:
+    """The record goes first and comes back last, so a kill midway never leaves it beside another run's model."""
     with replacing(folder / MODEL) as model:
-        work.storage.download(f"{work.key}/{MODEL}", model)
-    for file in (HISTORY, RECORD):
-        (folder / file).unlink(missing_ok=True)
-        (folder / file).write_bytes(work.storage.read(f"{work.key}/{file}"))
-    latest.parent.mkdir(parents=True, exist_ok=True)
-    latest.write_text(f"{work.key}/{MODEL}", "utf-8")
-    Tracker.of(workspace).run(name, work.fingerprint).catch_up(work)
-    say(f"{name}: kept the weights of step {work.record()['best_step']} in results/{name}/{MODEL}")
+        work.fetch_model(model)
+        check_replaceable(folder / RECORD)
+        (folder / RECORD).unlink(missing_ok=True)
+    replace_file(folder / HISTORY, work.storage.read(f"{work.key}/{HISTORY}"))
+    replace_file(folder / RECORD, json.dumps(work.record(), indent=2).encode())

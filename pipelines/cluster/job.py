@@ -75,11 +75,13 @@ def run_job(spec: dict[str, Any]) -> None:
     from ..sweep.stage import fit_sweep, search_on_ray
     from ..tracking import Tracker
     from ..train import train_on_ray
-    from .placement import Node, place, slots
+    from ..work import Work
+    from .placement import Node, Placement, place, slots
 
     nodes = [Node(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in resources]
     inputs = Inputs(spec["data_hash"], weights=tuple(spec["weights"]))
     site = Site(inputs, Storage(spec["storage"]), Compute(**spec["compute"]))
+    site.storage.remove(spec["marker"].rpartition("/")[0])  # This job's own probe.
     try:
         tracker = Tracker.open(spec["tracking"], Path("mlflow").resolve(), spec["tags"]) if spec["tracking"] else None
     except UserError as error:
@@ -96,9 +98,15 @@ def run_job(spec: dict[str, Any]) -> None:
         fit = fit_sweep(search, site, nodes)
 
     at_once = min((slots(placement, nodes) // placement.workers for _, placement in placed), default=1)
+
+    def train(work: Work, placement: Placement) -> None:
+        with work.claim():
+            if not work.finished:
+                train_on_ray(work, placement, tracked[work.name])
+
     with ThreadPoolExecutor(at_once) as pool:
         tracked = {work.name: tracker.run(work.name, work.fingerprint) if tracker else None for work, _ in placed}
-        outcomes = [(work, pool.submit(train_on_ray, work, where, tracked[work.name])) for work, where in placed]
+        outcomes = [(work, pool.submit(train, work, where)) for work, where in placed]
     problems = [f"{work.name}: {cause}" for work, outcome in outcomes if (cause := outcome.exception())]
     for work, _ in placed:
         if work.finished and (run := tracked[work.name]):
