@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import timm
 import torch
 
 from fewpair import Translator
@@ -65,12 +66,28 @@ def test_sparse_16_bit_images_are_learnt_and_do_not_collapse_to_their_background
 @pytest.mark.slow
 @pytest.mark.parametrize("pairs", [4, 0])
 def test_no_gradient_passes_through_the_backbone_of_the_judge(shards, pairs):
+    """DINOv2 judges generated pictures, so training may show it real ones alone, and never with a gradient."""
     training = tiny_training(shards, "tandem", backbones=True, pairs=pairs, size=16)
-    model, (*_, feed) = training.model, feeds(training, 2)
+    model = training.model
     assert not [part for part in model.to_x.modules() if isinstance(part, Lens)]
     assert isinstance(model.tutors["to_x"].eyes, ResNetEyes)
-    model.lenses()["photo"].register_forward_hook(lambda *_: pytest.fail("a step used the lens"))
-    assert all(term.isfinite() for term in training.step(feed).values())
+    carried_gradient = []
+
+    def watch(module, _, output):
+        if isinstance(module, timm.models.vision_transformer.Block):
+            carried_gradient.append(output.requires_grad)
+
+    # A hook on all modules also sees a copy of the backbone, and calls that go round the lens's `forward`.
+    with torch.nn.modules.module.register_module_forward_hook(watch):
+        batches = feeds(training, 4)
+        assert carried_gradient, "the hook did not see the backbone compute the real photos' features"
+        carried_gradient.clear()
+        assert all(term.isfinite() for feed in batches for term in training.step(feed).values())
+        assert not carried_gradient, "a training step ran the backbone"
+        features = model.lenses()["photo"](torch.rand(1, 3, 16, 16, requires_grad=True))
+    assert carried_gradient
+    assert not any(carried_gradient)
+    assert not features.requires_grad
 
 
 @pytest.mark.slow
