@@ -84,7 +84,7 @@ def test_no_gradient_passes_through_the_backbone_of_the_judge(shards, pairs):
         carried_gradient.clear()
         assert all(term.isfinite() for feed in batches for term in training.step(feed).values())
         assert not carried_gradient, "a training step ran the backbone"
-        features = model.lenses()["photo"](torch.rand(1, 3, 16, 16, requires_grad=True))
+        features = model.lenses()["photo"].recall(["new"], lambda _: torch.rand(3, 16, 16, requires_grad=True))
     assert carried_gradient
     assert not any(carried_gradient)
     assert not features.requires_grad
