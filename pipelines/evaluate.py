@@ -9,6 +9,8 @@ from ..components.evaluation.backbones import Backbones
 from ..components.evaluation.evaluate import Evaluation, evaluate
 from ..components.evaluation.judge import Judge
 from ..components.inference.translator import Translator
+from ..components.modalities import Scores
+from ..components.models.table import restore
 from ..components.stored import read_json, write_json
 from .console import say
 from .tracking import Tracker
@@ -29,9 +31,22 @@ def save_sheets(evaluations: dict[str, Evaluation], folder: Path) -> dict[str, A
     return listed
 
 
+def describe(scores: Scores) -> str:
+    """A route's main scores in one line."""
+    shown = []
+    for key in (key for key in _SHOWN if key in scores):
+        mark = " (flattered: trained against its network)" if scores.get(f"{key}_trained_against") else ""
+        shown.append(f"{key} {scores[key]:.3f}{mark}")
+    scenes = f"{scores['scenes']} test scene{'' if scores['scenes'] == 1 else 's'}"
+    if 0 < scores["pairs"] < scores["scenes"]:
+        scenes += f", {scores['pairs']} of them paired"
+    return f"{', '.join(shown) or 'no test pairs to score'} ({scenes})"
+
+
 def run_evaluate(workspace: Workspace, name: str) -> None:
     workspace.params.run(name)
-    folder, data_hash = workspace.results / name, Manifest.load(workspace.shards).data_hash
+    shards = workspace.pinned_shards
+    folder, data_hash = workspace.results / name, Manifest.load(shards).data_hash
     if not (folder / RECORD).is_file():
         raise UserError(f"{name} has not been trained; run `fewpair train {name}` first")
     record = read_json(folder / RECORD)
@@ -39,7 +54,8 @@ def run_evaluate(workspace: Workspace, name: str) -> None:
         raise UserError(f"{name} was trained on other data; run `fewpair train {name}` again")
     translator = Translator.load(folder / MODEL, workspace.params.compute.device)
     judge = Judge.load(workspace.judge, data_hash)
-    evaluations = evaluate(translator, workspace.shards, judge, Backbones(translator.device))
+    pretrained = restore(record["settings"]).pretrained()
+    evaluations = evaluate(translator, shards, judge, Backbones(translator.device), trained_against=pretrained)
     metrics = {route: evaluation.scores for route, evaluation in evaluations.items()}
 
     (folder / "metrics.json").unlink(missing_ok=True)
@@ -49,8 +65,7 @@ def run_evaluate(workspace: Workspace, name: str) -> None:
         summary = {"record": record, "metrics": metrics, "history": history, "sheets": save_sheets(evaluations, fresh)}
         write_json(fresh / SUMMARY, summary, indent=None)
     for route, scores in metrics.items():
-        shown = [f"{key} {scores[key]:.3f}" for key in _SHOWN if key in scores]
-        say(f"{name} {route}: {', '.join(shown) or 'no test pairs to score'} ({scores['scenes']} test scenes)")
+        say(f"{name} {route}: {describe(scores)}")
     if not metrics:
         say(f"{name}: the test split has nothing to translate, so there are no scores")
 

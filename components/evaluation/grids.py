@@ -1,6 +1,6 @@
 """Pictures of a translator at work: a row of inputs, a row of outputs, and a row of truths if there are any."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import PIL.Image
@@ -10,30 +10,43 @@ from torch import Tensor
 from ..data.store import spread
 from ..inference.description import SavedRoute
 from ..inference.translator import Translator
-from .scoring import Split
+from ..modalities import Modality
+from .split import Split, Translated
 
 COLUMNS, _GAP, _MAX_SIDE = 8, 2, 256
 
 
 def showcase(split: Split, route: SavedRoute) -> list[int]:
-    """The scenes to show: the same ones for every run."""
+    """The entries to show: the same ones for every run."""
     return spread(split.stored.having(route.source, route.target) or split.stored.having(route.source), COLUMNS)
 
 
-def grid(translator: Translator, route: SavedRoute, split: Split, scenes: Sequence[int]) -> PIL.Image.Image:
-    """Either all of the scenes have their truth, or none."""
+def grid(translator: Translator, route: SavedRoute, batches: Iterable[Translated]) -> PIL.Image.Image:
+    """Either all of the batches have their truth, or none. Every cell has the shape of the first."""
     source, target = (translator.description.modalities[name] for name in (route.source, route.target))
-    batches = list(split.translate(translator, route, scenes))
-    rows = [[source.draw(batch.source) for batch in batches], [target.draw(batch.prediction) for batch in batches]]
-    if truths := [target.draw(batch.truth) for batch in batches if batch.truth is not None]:
-        rows.append(truths)
-    return sheet_of([torch.cat(row) for row in rows])
+    columns, size = [], None
+    for batch in batches:
+        size = size or _cell_size(batch.source.shape[2:], 4 * _MAX_SIDE)
+        shown = (source, batch.source), (target, batch.prediction), (target, batch.truth)
+        columns.append([_draw(kind, values, size) for kind, values in shown if values is not None])
+    return sheet_of([torch.cat(row) for row in zip(*columns, strict=True)])
+
+
+def _draw(kind: Modality, values: Tensor, size: tuple[int, int]) -> Tensor:
+    """Pictures of the nearest pixels, so that a huge scene is never drawn at its own size."""
+    rows, columns = (torch.arange(new) * old // new for new, old in zip(size, values.shape[2:], strict=True))
+    return kind.draw(values[:, :, rows][..., columns]).cpu()
+
+
+def _cell_size(size: Sequence[int], longest: int) -> tuple[int, int]:
+    height, width = (max(1, round(side * min(1, longest / max(size)))) for side in size)
+    return height, width
 
 
 def sheet_of(rows: Sequence[Tensor]) -> PIL.Image.Image:
     """Each row is a batch of 8-bit pictures."""
     columns, _, *size = rows[0].shape
-    height, width = (max(1, round(side * min(1, _MAX_SIDE / max(size)))) for side in size)
+    height, width = _cell_size(size, _MAX_SIDE)
     sheet = PIL.Image.new("RGB", (columns * (width + _GAP) - _GAP, len(rows) * (height + _GAP) - _GAP), "white")
     for top, row in enumerate(rows):
         for left, cell in enumerate(row.permute(0, 2, 3, 1).cpu().numpy()):

@@ -16,8 +16,10 @@ from torch import Tensor
 from ..data.store import Store, spread
 from ..errors import UserError
 from ..modalities import Labels, Scores
+from ..modalities.labels import IGNORED
 from ..stored import read_versioned, write_json
 from .backbones import Backbones
+from .tiles import by_scene, repeated_pixels
 
 FORMAT = 1
 DESCRIPTION, TENSORS = "judge.json", "judge.safetensors"
@@ -43,7 +45,7 @@ class Judge:
             for name, labels in modalities.items():
                 if isinstance(labels, Labels) and (scenes := spread(train.having(image, name), MAX_FITTING_SCENES)):
                     judge.tensors[head_key(image, name)] = _fit_head(train, scenes, image, name, backbones)
-                    judge.real_scores[head_key(image, name)] = {"fitted_on": len(scenes)}
+                    judge.real_scores[head_key(image, name)] = {"fitted_on": len(by_scene(train, scenes))}
                     segmenters[name] = labels
             judge._look_at_real(test, image, segmenters, backbones)
         return judge
@@ -53,13 +55,17 @@ class Judge:
         fid, kid = [], []
         tallies: dict[str, list[Tensor]] = {name: [] for name in segmenters}
         for scenes in test.chunks(spread(test.having(image), MAX_REFERENCE_SCENES)):
-            rgb = modality.rgb(modality.encode(test.stack(scenes, image)))
+            pictures, repeated = test.stack(scenes, image), repeated_pixels(test, scenes)
+            rgb = modality.rgb(modality.encode(pictures))
             token, patches = backbones.dino(rgb)
-            kid.append(token.cpu())
-            fid.append(backbones.inception(rgb).cpu())
+            if (distinct := distinct_rows(pictures, repeated)).any():
+                kid.append(token.cpu()[distinct])
+                fid.append(backbones.inception(rgb[distinct]).cpu())
             for name, labels in segmenters.items():
                 if rows := [row for row, scene in enumerate(scenes) if name in test.entries[scene].members]:
-                    truth = test.stack([scenes[row] for row in rows], name)
+                    truth = judged_labels(
+                        test.stack([scenes[row] for row in rows], name), pictures[rows], repeated[rows]
+                    )
                     tallies[name].append(labels.tally(self.segment(image, name, patches[rows], test.size).cpu(), truth))
         if fid:
             self.tensors |= {f"{image}/fid": torch.cat(fid), f"{image}/kid": torch.cat(kid)}
@@ -91,13 +97,25 @@ def head_key(image: str, labels: str) -> str:
     return f"{image}/head/{labels}"
 
 
+def judged_labels(labels: Tensor, pictures: Tensor, repeated: Tensor) -> Tensor:
+    """The labels, less the pixels that are holes in their pictures, or that an earlier tile has counted."""
+    return labels.masked_fill(pictures.isnan().any(1, keepdim=True) | repeated, IGNORED)
+
+
+def distinct_rows(pictures: Tensor, repeated: Tensor) -> Tensor:
+    """A mask of the pictures that count in FID and KID: they overlap no earlier tile, and are not all holes."""
+    return ~repeated.flatten(1).any(1) & ~pictures.isnan().flatten(1).all(1)
+
+
 def _fit_head(train: Store, scenes: list[int], image: str, labels: str, backbones: Backbones) -> Tensor:
     """Logistic regression from each patch's token to its shares of the classes. The last column is the bias."""
     picture, classes = train.manifest.modalities[image], train.manifest.modalities[labels]
     inputs, targets = [], []
     for chunk in train.chunks(scenes):
-        _, patches = backbones.dino(picture.rgb(picture.encode(train.stack(chunk, image))))
-        shares = F.adaptive_avg_pool2d(classes.encode(train.stack(chunk, labels)), (patches.shape[1], patches.shape[2]))
+        pictures = train.stack(chunk, image)
+        _, patches = backbones.dino(picture.rgb(picture.encode(pictures)))
+        truth = judged_labels(train.stack(chunk, labels), pictures, repeated_pixels(train, chunk))
+        shares = F.adaptive_avg_pool2d(classes.encode(truth), (patches.shape[1], patches.shape[2]))
         inputs.append(patches.flatten(0, 2))
         targets.append(shares.permute(0, 2, 3, 1).flatten(0, 2).to(patches.device))
     features, target = torch.cat(inputs), torch.cat(targets)

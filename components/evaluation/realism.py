@@ -11,8 +11,7 @@ from ..modalities import Scores
 from ..networks.weights import DINOV2, INCEPTION
 from .backbones import Backbones
 from .distributions import frechet_distance, kernel_distance
-from .judge import MAX_REFERENCE_SCENES, Judge, head_key
-from .scoring import Scorer
+from .judge import MAX_REFERENCE_SCENES, Judge, distinct_rows, head_key, judged_labels
 
 _DISTANCES = {"fid": (frechet_distance, INCEPTION), "kid": (kernel_distance, DINOV2)}
 
@@ -24,19 +23,24 @@ class Realism:
         self._judge, self._backbones, self._source, self._target = judge, backbones, source, target
         self._image, self._size = manifest.modalities[target], manifest.size
         self._head = head_key(target, source)
-        self._judged = Scorer(manifest.modalities[source]) if self._head in judge.tensors else None
+        self._kinds = manifest.modalities
+        self._tallies: list[Tensor] = []
         self._features: dict[str, list[Tensor]] = {name: [] for name in _DISTANCES if name in wanted}
 
-    def add(self, pictures: Tensor, sources: Tensor | None) -> None:
-        """Both are batches of values."""
-        rgb = self._image.rgb(self._image.encode(pictures))
-        if "fid" in self._features:
-            self._features["fid"] += self._backbones.inception(rgb).cpu()
+    def add(self, pictures: Tensor, sources: Tensor | None, repeated: Tensor | None = None) -> None:
+        """Both are batches of values at the stored size. `repeated` masks the pixels that earlier tiles had."""
+        pictures = pictures.cpu()
+        repeated = torch.zeros_like(pictures[:, :1], dtype=torch.bool) if repeated is None else repeated
+        rgb, distinct = self._image.rgb(self._image.encode(pictures)), distinct_rows(pictures, repeated)
+        if "fid" in self._features and distinct.any():
+            self._features["fid"] += self._backbones.inception(rgb[distinct]).cpu()
         if "kid" in self._features:
             token, patches = self._backbones.dino(rgb)
-            self._features["kid"] += token.cpu()
-            if self._judged and sources is not None:
-                self._judged.add(self._judge.segment(self._target, self._source, patches, self._size), sources)
+            self._features["kid"] += token.cpu()[distinct]
+            if self._head in self._judge.tensors and sources is not None:
+                found = self._judge.segment(self._target, self._source, patches, self._size).cpu()
+                labels = judged_labels(sources.cpu(), pictures, repeated)
+                self._tallies += self._kinds[self._source].tally(found, labels)
 
     def scores(self) -> Scores:
         scores: Scores = {}
@@ -45,7 +49,7 @@ class Realism:
             if real is not None and min(len(real), len(ours)) > 1:
                 kept = torch.stack(ours)[spread(range(len(ours)), MAX_REFERENCE_SCENES)]
                 scores |= {name: distance(kept, real), f"{name}_backbone": backbone}
-        if self._judged and (judged := self._judged.scores()):
+        if self._tallies and (judged := self._kinds[self._source].scores(torch.stack(self._tallies).sum(0))):
             known = self._judge.real_scores[self._head]
             for name in ("miou", "pixel_accuracy", "class_accuracy"):
                 scores[f"judge_{name}"] = judged[name]

@@ -15,7 +15,8 @@ from ..inference.sampler import Sampler
 from ..inference.translator import Translator
 from ..modalities import Scores
 from .grids import COLUMNS, sheet_of
-from .scoring import Split
+from .split import Split
+from .tiles import disjoint
 
 _SCENES, _COARSE_SIDE, _DIRECTIONS = 256, 32, 64
 
@@ -25,11 +26,21 @@ class Drawn(NamedTuple):
 
     samples: Tensor
     conditions: Tensor | None
+    real: Tensor
+    """The reference image of each."""
+
+
+class _Coarse(NamedTuple):
+    """Small encoded images: draws, the same with the holes of the real images, and those images."""
+
+    draws: Tensor
+    with_holes: Tensor
+    real: Tensor
 
 
 def reference(split: Split, target: str, condition: str | None, most: int) -> list[int]:
-    """The real scenes that draws are compared with, and take their conditions from."""
-    return spread(split.stored.having(target, *filter(None, [condition])), most)
+    """The real images that draws are compared with, and take their conditions from. No two overlap."""
+    return spread(disjoint(split.stored, split.stored.having(target, *filter(None, [condition]))), most)
 
 
 def draws(translator: Translator, sampler: SavedSampler, split: Split, scenes: list[int]) -> Iterator[Drawn]:
@@ -38,9 +49,8 @@ def draws(translator: Translator, sampler: SavedSampler, split: Split, scenes: l
     codes = torch.from_numpy(source.noise(len(scenes)))
     for chunk in split.stored.chunks(scenes):
         given = split.stored.stack(chunk, sampler.condition) if sampler.condition else None
-        yield Drawn(
-            source.generate(sampler, codes[done : (done := done + len(chunk))], given, split.stored.size), given
-        )
+        samples = source.generate(sampler, codes[done : (done := done + len(chunk))], given, split.stored.size)
+        yield Drawn(samples, given, split.stored.stack(chunk, sampler.target).to(samples.device))
 
 
 def sliced_wasserstein(ours: Tensor, theirs: Tensor) -> float:
@@ -69,26 +79,23 @@ def sample_scores(translator: Translator, split: Split, most: int = _SCENES) -> 
     """By sampler. One with fewer than two real scenes to compare with has none."""
     kinds, samplers = translator.description.modalities, translator.description.samplers
 
-    def coarse(name: str, batches: Iterator[Tensor]) -> Tensor:
-        return torch.cat(
-            [F.adaptive_avg_pool2d(kinds[name].encode(values).float().cpu(), _COARSE_SIDE) for values in batches]
-        )
-
     @cache
-    def both(number: int, *scenes: int) -> tuple[Tensor, Tensor]:
-        sampler = samplers[number]
-        real = (split.stored.stack(chunk, sampler.target) for chunk in split.stored.chunks(scenes))
-        ours = (drawn.samples for drawn in draws(translator, sampler, split, list(scenes)))
-        return coarse(sampler.target, ours), coarse(sampler.target, real)
+    def coarse(number: int, *scenes: int) -> _Coarse:
+        kind, batches = kinds[samplers[number].target], []
+        for drawn in draws(translator, samplers[number], split, list(scenes)):
+            ours, real = kind.encode(drawn.samples).float().cpu(), kind.encode(drawn.real).float().cpu()
+            batches.append([F.adaptive_avg_pool2d(x, _COARSE_SIDE) for x in (ours, kind.with_holes(ours, real), real)])
+        return _Coarse(*map(torch.cat, zip(*batches, strict=True)))
 
-    scores: dict[str, Scores] = {
-        sampler.name: {"swd": sliced_wasserstein(*both(number, *scenes))}
-        for number, sampler in enumerate(samplers)
-        if len(scenes := reference(split, sampler.target, sampler.condition, most)) > 1
-    }
-    if len(samplers) == 2 and len(pairs := spread(split.stored.having(*(s.target for s in samplers)), most)) > 1:
-        (first, real_first), (second, real_second) = both(0, *pairs), both(1, *pairs)
-        scores[samplers[1].name]["agreement"] = agreement((first, second), (real_first, real_second))
+    scores: dict[str, Scores] = {}
+    for number, sampler in enumerate(samplers):
+        if len(scenes := reference(split, sampler.target, sampler.condition, most)) > 1:
+            images = coarse(number, *scenes)
+            scores[sampler.name] = {"swd": sliced_wasserstein(images.with_holes, images.real)}
+    if len(samplers) == 2 and len(pairs := reference(split, samplers[0].target, samplers[1].target, most)) > 1:
+        # Without holes, since those of one real pair in both outputs would make them agree.
+        first, second = coarse(0, *pairs), coarse(1, *pairs)
+        scores[samplers[1].name]["agreement"] = agreement((first.draws, second.draws), (first.real, second.real))
     return scores
 
 

@@ -15,15 +15,22 @@ from .scoring import Comparison
 COMPARISONS = ("ssim", "lpips")
 
 
-def ssim(prediction: Tensor, truth: Tensor) -> Tensor:
-    """For encoded images, over all their channels."""
+def _spatial_mean(maps: Tensor, weights: Tensor | None) -> Tensor:
+    """From (N, C, h, w) to (N, C). `weights` is (N, 1, H, W), at any resolution."""
+    if weights is None:
+        return maps.mean((2, 3))
+    weights = F.adaptive_avg_pool2d(weights.to(maps.dtype), (maps.shape[2], maps.shape[3]))
+    return (maps * weights).sum((2, 3)) / weights.sum((2, 3))
+
+
+def ssim(prediction: Tensor, truth: Tensor, weights: Tensor | None = None) -> Tensor:
+    """For encoded images, over all their channels. `weights` (N, 1, H, W) says how much each pixel counts."""
     from torchmetrics.functional.image import structural_similarity_index_measure
 
-    scores = structural_similarity_index_measure(
-        (prediction + 1) / 2, (truth + 1) / 2, data_range=1.0, reduction="none"
+    _, maps = structural_similarity_index_measure(
+        (prediction + 1) / 2, (truth + 1) / 2, data_range=1.0, reduction="none", return_full_image=True
     )
-    assert isinstance(scores, Tensor)
-    return scores
+    return _spatial_mean(maps, weights).mean(1)
 
 
 class Lpips(Frozen):
@@ -37,14 +44,15 @@ class Lpips(Frozen):
         self.weights = nn.ParameterList(state[f"lin{layer}.model.1.weight"] for layer in range(5))
         self.freeze()
 
-    def forward(self, prediction: Tensor, truth: Tensor) -> Tensor:
+    def forward(self, prediction: Tensor, truth: Tensor, weights: Tensor | None = None) -> Tensor:
+        """`weights` (N, 1, H, W) says how much each pixel counts."""
         images = imagenet_normalise(torch.cat([prediction, truth])).contiguous(memory_format=torch.channels_last)
         with autocast(images.device):
             layers = self.vgg(images)
         distances = []
         for weight, features in zip(self.weights, layers, strict=True):
             ours, theirs = F.normalize(features.to(weight.dtype), dim=1).chunk(2)
-            distances.append((ours - theirs).square().mean((2, 3)) @ weight.flatten())
+            distances.append(_spatial_mean((ours - theirs).square(), weights) @ weight.flatten())
         return torch.stack(distances).sum(0)
 
 
@@ -52,8 +60,8 @@ def comparisons(names: Collection[str], device: torch.device) -> dict[str, Compa
     """Those of SSIM and LPIPS that are named."""
     found: dict[str, Comparison] = {}
     if "ssim" in names:
-        found["ssim"] = lambda _, prediction, truth: ssim(prediction, truth)
+        found["ssim"] = lambda _, prediction, truth, weights: ssim(prediction, truth, weights)
     if "lpips" in names:
         lpips = Lpips().to(device)
-        found["lpips"] = lambda modality, prediction, truth: lpips(modality.rgb(prediction), modality.rgb(truth))
+        found["lpips"] = lambda kind, prediction, truth, weights: lpips(kind.rgb(prediction), kind.rgb(truth), weights)
     return found

@@ -1,23 +1,31 @@
-"""A model's weights file. A tensor that several routes share is stored once, and the metadata gives its other names."""
+"""A model's weights file. Identical tensors are stored once, and the metadata gives their other names."""
 
+import hashlib
 import json
+from collections.abc import Hashable
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import nn
+from torch import Tensor, nn
 
 from ..errors import UserError
 
 
+def _content(tensor: Tensor) -> Hashable:
+    return tensor.dtype, tensor.shape, hashlib.sha256(tensor.flatten().view(torch.uint8).numpy().data).digest()
+
+
 def save_weights(networks: nn.Module, path: Path) -> None:
-    first: dict[int, str] = {}
+    first: dict[Hashable, str] = {}
     tensors, aliases = {}, {}
-    for name, tensor in networks.state_dict(keep_vars=True).items():
-        if first.setdefault(id(tensor), name) == name:
-            tensors[name] = tensor.detach().contiguous()
+    for name, tensor in networks.state_dict().items():
+        tensor = tensor.cpu().contiguous()
+        if (original := first.setdefault(_content(tensor), name)) == name:
+            tensors[name] = tensor
         else:
-            aliases[name] = first[id(tensor)]
+            aliases[name] = original
     # One entry, since the order of several would change from run to run.
     save_file(tensors, path, {"aliases": json.dumps(aliases)} if aliases else None)
 

@@ -160,8 +160,16 @@ class Modality(ModalityConfig):
         return encoded.mean((2, 3))
 
     @abstractmethod
+    def sums(self, prediction: Tensor, truth: Tensor) -> Tensor:
+        """Sums over the known pixels, for each image of a batch of values. They add up over the parts of a scene."""
+
+    def tally_of(self, sums: Tensor) -> Tensor:
+        """Each scene's tally, from its sums. Tallies add up over a data set."""
+        return sums
+
     def tally(self, prediction: Tensor, truth: Tensor) -> Tensor:
-        """Sums for each scene of a batch of values. They add up over a data set, whatever the batch size."""
+        """The tallies of a batch of whole scenes."""
+        return self.tally_of(self.sums(prediction, truth))
 
     @abstractmethod
     def scores(self, tally: Tensor) -> Scores:

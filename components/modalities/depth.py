@@ -129,7 +129,7 @@ class Depth(DepthConfig, Modality):
         colours = torch.lerp(ramp[below], ramp[below + 1], (position - below)[..., None]).permute(0, 3, 1, 2)
         return (colours * (values > 0)).round().to(torch.uint8)
 
-    def tally(self, prediction: Tensor, truth: Tensor) -> Tensor:
+    def sums(self, prediction: Tensor, truth: Tensor) -> Tensor:
         known = (truth > 0).flatten(1)
         p, d = prediction.flatten(1).double().clamp_min(1e-9), truth.flatten(1).double().clamp_min(1e-9)
         ratio = torch.maximum(p / d, d / p)

@@ -188,12 +188,17 @@ class Image(ImageConfig, Modality):
         mean = grey.mean((2, 3), keepdim=True)
         return ((photo - grey) * saturation + (grey - mean) * contrast + mean - 1).clamp(-1, 1)
 
-    def tally(self, prediction: Tensor, truth: Tensor) -> Tensor:
+    def sums(self, prediction: Tensor, truth: Tensor) -> Tensor:
+        """The absolute error, the squared error and the number of known values."""
         known = ~truth.isnan().flatten(1)
         error = (self.encode(prediction) - self.encode(truth)).flatten(1).double() / 2 * known
-        count = known.sum(1).clamp_min(1)
-        psnr = -10 * (error.square().sum(1) / count).clamp_min(1e-10).log10()
-        return torch.stack([error.abs().sum(1) / count, psnr, torch.ones_like(psnr)], 1) * known.any(1, keepdim=True)
+        return torch.stack([error.abs().sum(1), error.square().sum(1), known.sum(1)], 1)
+
+    def tally_of(self, sums: Tensor) -> Tensor:
+        """L1, PSNR and 1, so that every scene weighs the same. All are 0 for a scene with no known pixel."""
+        l1, squared = (sums[:, :2] / sums[:, 2:].clamp_min(1)).unbind(1)
+        psnr = -10 * squared.clamp_min(1e-10).log10()
+        return torch.stack([l1, psnr, torch.ones_like(psnr)], 1) * (sums[:, 2:] > 0)
 
     def scores(self, tally: Tensor) -> Scores:
         l1, psnr, scenes = tally.tolist()

@@ -268,7 +268,7 @@ class Labels(LabelsConfig, Modality):
             return encoded
         return torch.einsum("nkhw,kc->nchw", encoded, self._palette(encoded.device)[:-1].to(encoded.dtype) + 1) - 1
 
-    def tally(self, prediction: Tensor, truth: Tensor) -> Tensor:
+    def sums(self, prediction: Tensor, truth: Tensor) -> Tensor:
         """For each class: the pixels that are right, that are truly of it, and that were given it."""
         prediction, truth = prediction.flatten(1).long(), truth.flatten(1).long()
         labelled = truth != IGNORED

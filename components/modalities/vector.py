@@ -71,7 +71,7 @@ class Vector(VectorConfig, Modality):
     def decode(self, encoded: Tensor) -> Tensor:
         return encoded * self.spread + constant(self.mean, encoded.device).view(-1, 1, 1)
 
-    def tally(self, prediction: Tensor, truth: Tensor) -> Tensor:
+    def sums(self, prediction: Tensor, truth: Tensor) -> Tensor:
         error = (prediction - truth).abs().flatten(1).mean(1)
         return torch.stack([error, torch.ones_like(error)], 1)
 

@@ -15,7 +15,7 @@ from ..networks.pretrained import changing
 from ..stored import read_versioned, write_json
 from .step import Step
 
-FORMAT = 1
+FORMAT = 2
 PROGRESS, SHARED = "progress.json", "shared.safetensors"
 
 
@@ -29,7 +29,7 @@ class State:
         }
         self._buffers = {key: tensor for key, tensor in own.items() if key not in self._weights}
         self._weights |= {f"{name}/{k}": v for name, copy in copies.items() for k, v in changing(copy).items()}
-        self._step, self._device = step, device
+        self._step, self._copies, self._device = step, copies, device
 
     def save(self, folder: Path, progress: Mapping[str, Any], rank: int, workers: int) -> None:
         """Write this rank's part. The checkpoint is all ranks' parts in one folder."""
@@ -55,6 +55,8 @@ class State:
             saved = _read(folder / SHARED) | _read(folder / f"rank-{rank % description['workers']}.safetensors")
         except (OSError, SafetensorError) as error:
             raise UserError(f"the checkpoint is damaged: {error}") from None
+        if description["format"] == 1:
+            _upgrade_from_format_1(saved, description["progress"], self._copies["average"])
         for key, tensor in {**self._weights, **self._buffers}.items():
             tensor.copy_(saved[key])
         for key, value in saved.items():
@@ -73,6 +75,25 @@ class State:
         return progress
 
 
+def _upgrade_from_format_1(tensors: dict[str, Tensor], progress: dict[str, Any], average: nn.Module) -> None:
+    """Bring a checkpoint to format 2, in place.
+
+    Format 1 kept all routes' best weights from one step, and knew one route's score. It stored a part that routes
+    share under the first route's name alone, as the running `average` still does.
+    """
+    first_names: dict[int, str] = {}
+    for name, tensor in [
+        *average.named_parameters(remove_duplicate=False),
+        *average.named_buffers(remove_duplicate=False),
+    ]:
+        if (stored := tensors.get(f"best/{first_names.setdefault(id(tensor), name)}")) is not None:
+            tensors[f"best/{name}"] = stored
+    step = progress.pop("best_step")
+    del progress["best_score"]
+    progress["best"] = {route: (step, None) for route, _ in average.named_children()}
+    progress["best_unscored"] = step is not None
+
+
 def _checksum(tensors: Mapping[str, Tensor]) -> str:
     total = 0
     for key in sorted(tensors):
@@ -86,7 +107,9 @@ def _read(path: Path) -> dict[str, Tensor]:
             {key: file.get_tensor(key) for key in file.offset_keys()},
             (file.metadata() or {}).get("crc32"),
         )
-    if expected not in (None, _checksum(tensors)):
+    if expected is None:
+        raise SafetensorError(f"{path.name} has no checksum")
+    if expected != _checksum(tensors):
         raise SafetensorError(f"{path.name} does not match its checksum")
     return tensors
 

@@ -1,6 +1,5 @@
 """The training loop. It owns precision, DDP, the running average, schedules, validation and checkpoints."""
 
-import copy
 import math
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -17,10 +16,10 @@ from torch import Tensor
 from ..data.augment import Draw
 from ..data.loader import Feed, Loader
 from ..data.store import Store
-from ..evaluation.scoring import lower_is_better
 from ..memory import reuse_freed_memory
 from ..models.base import Model, Terms
 from .average import Average
+from .best import BestWeights, Kept
 from .capture import CapturedStep, to_device
 from .checkpoint import State
 from .meter import Diverged, Meter
@@ -38,8 +37,6 @@ _STEPS_BETWEEN_GLANCES = 20
 class Progress:
     step: int = 0
     seconds: float = 0.0
-    best_step: int | None = None
-    best_score: float | None = None
     history: list[tuple[int, dict[str, float]]] = field(default_factory=list)
 
 
@@ -93,7 +90,8 @@ class Training:
             CapturedStep(self.step) if device.type == "cuda" and workers == 1 else self.step
         )
         self._average = Average(model)
-        self.best = copy.deepcopy(self._average.translator)
+        self._best = BestWeights(self._average.translator, self.validation.criteria)
+        self.best = self._best.translator
         copies = {"average": self._average.translator.networks, "best": self.best.networks}
         self._state = State(model, self.step, copies, device)
         torch.manual_seed(config.seed * 65537 + rank + 1)
@@ -103,22 +101,25 @@ class Training:
         """A step's loss comes before its update, so a finite loss does not vouch for the weights."""
         if not all(weight.isfinite().all() for weight in self.model.parameters() if weight.requires_grad):
             raise Diverged.at(self.progress.step, "a weight")
-        self._state.save(folder, asdict(self.progress), self._rank, self._workers)
+        self._state.save(folder, asdict(self.progress) | {"best": self._best.kept}, self._rank, self._workers)
 
     def load(self, folder: Path) -> None:
-        self.progress = Progress(**self._state.load(folder, self._rank))
+        saved = self._state.load(folder, self._rank)
+        self._best.kept = {route: Kept(*kept) for route, kept in saved.pop("best").items()}
+        if saved.pop("best_unscored", False) and self._rank == 0:
+            self._best.set_scores(self.validation.scores(self.best))
+        self.progress = Progress(**saved)
 
     def summary(self) -> dict[str, Any]:
-        """What a run's record says of its training, as JSON."""
-        selection, progress = self.model.task.selection, self.progress
+        """The facts of `run.json`. Its own `select`, `best_step` and `best_score` are those of the main route."""
+        selection, routes = self.model.task.selection, self._best.summary()
         return {
             "pairs": selection.pair_count,
             "unpaired": selection.extra,
             "val_pairs": self.validation.pairs,
-            "select": self.validation.metric,
-            "best_step": progress.best_step,
-            "best_score": progress.best_score,
-            "seconds": round(progress.seconds, 1),
+            **routes[self.validation.criteria[0].routes[0]],
+            "routes": routes,
+            "seconds": round(self.progress.seconds, 1),
         }
 
     def feeds(self, start: int, stop: int) -> Iterator[Feed]:
@@ -176,10 +177,11 @@ class Training:
                 return
 
     def _out_of_patience(self, validation_steps: Collection[int]) -> bool:
-        """Rank 0's verdict, on all ranks."""
+        """Whether no route has improved for `patience` validations. It is rank 0's verdict, on all ranks."""
         if (patience := self.model.config.patience) is None:
             return False
-        stale = sum((self.progress.best_step or 0) < at <= self.progress.step for at in validation_steps)
+        improved = self._best.last_improvement
+        stale = 0 if improved is None else sum(improved < at <= self.progress.step for at in validation_steps)
         return self.on_any_rank(self._rank == 0 and stale >= patience)
 
     def on_any_rank(self, condition: bool) -> bool:
@@ -189,10 +191,7 @@ class Training:
         return bool(votes)
 
     def _validate(self) -> dict[str, float]:
-        translator, progress, metric = self._average.translator, self.progress, self.validation.metric
+        translator = self._average.translator
         scores = self.validation.scores(translator)
-        score, sign = scores.get(metric or ""), -1 if lower_is_better(metric or "") else 1
-        if score is None or progress.best_score is None or sign * score >= sign * progress.best_score:
-            progress.best_step, progress.best_score = progress.step, score
-            self.best.networks.load_state_dict(translator.networks.state_dict())
+        self._best.update(translator, scores, self.progress.step)
         return {f"val/{name}": value for name, value in scores.items()}

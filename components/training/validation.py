@@ -1,105 +1,166 @@
-"""Scores and pictures on the `val` split, and the choice of the metric that picks the best weights."""
+"""Scores and pictures on the `val` split, and the choice of the metrics that pick each route's best weights."""
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import PIL.Image
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.store import spread
+from ..data.store import Store, spread
 from ..errors import UserError, unknown
 from ..evaluation.grids import grid, showcase
 from ..evaluation.sampling import reference, sample_grid, sample_scores
-from ..evaluation.scoring import Comparison, Scorer, Split
+from ..evaluation.scoring import Comparison, Scorer
 from ..evaluation.similarity import COMPARISONS, comparisons
+from ..evaluation.split import Split
+from ..evaluation.tiles import by_scene, disjoint
 from ..inference.translator import Translator
+from ..modalities import Modality
 from ..models.base import Model
 from ..networks.weights import VGG16
 
 MAX_SCENES, _SMALLEST_SIDE = 128, 32
 _PLAIN, _LPIPS = (8, 32), (48, 8)
-"""How many pixels are trained on for each that is scored, and the fewest scenes."""
+"""How many pixels are trained on for each that a route scores, and the fewest images that it scores."""
 
 
-def _scene_count(model: Model[Any, Any], stored: tuple[int, int], metric: str) -> int:
-    """Few enough to take a small part of training's time. It follows from the settings, so resuming stays exact."""
-    config, (ratio, fewest) = model.config, _LPIPS if metric.endswith("/lpips") else _PLAIN
+class Criterion(NamedTuple):
+    """Routes whose weights are kept from one step, and the `<route>/<metric>` that picks it. None keeps the last."""
+
+    routes: tuple[str, ...]
+    metric: str | None
+
+
+def _route_of(metric: str) -> str:
+    return metric.rpartition("/")[0]
+
+
+def _choose_criteria(model: Model[Any, Any]) -> list[Criterion]:
+    """A criterion for each route, the main one first."""
+    targets = {f"{source}_to_{target}": model.task.modalities[target] for source, target, _ in model.routes()}
+    # Labels and depth have one right answer, so their scores say more than a picture's.
+    routes = sorted(targets, key=lambda route: targets[route].pictorial)
+    samplers = [f"noise_to_{sampler.target}" for sampler in model.samplers()]
+    # Samplers share a latent space with each other and with their auto-encoder, so they must come from one step.
+    groups = [(*routes, *samplers)] if samplers else [(route,) for route in routes]
+    if (wanted := model.config.select) == "last":
+        return [Criterion(group, None) for group in groups]
+
+    drawn = [f"{sampler}/swd" for sampler in samplers]
+    headlines = [f"{route}/{targets[route].headline}" for route in routes] + drawn
+    known = [
+        f"{route}/{name}"
+        for route in routes
+        for name in (*targets[route].metrics, *(COMPARISONS if targets[route].pictorial else ()))
+    ] + drawn
+    selected = [metric for metric in known if wanted in (metric, metric.rpartition("/")[2])]
+    if wanted and not selected:
+        raise UserError(f"select: {unknown('metric', wanted, [*known, 'last'])}")
+    criteria = [
+        Criterion(group, next(metric for metric in selected + headlines if _route_of(metric) in group))
+        for group in groups
+    ]
+    return sorted(criteria, key=lambda criterion: criterion.metric not in selected)
+
+
+def _affordable(model: Model[Any, Any], stored: tuple[int, int], lpips: bool) -> int:
+    """How many stored images a route may score. It follows from the settings, so resuming stays exact."""
+    config, (ratio, fewest) = model.config, _LPIPS if lpips else _PLAIN
     trained = model.steps * config.batch_size * math.prod(model.task.crop)
-    affordable = trained // (ratio * config.validations * math.prod(stored))
-    return config.val_scenes or min(max(affordable, fewest), MAX_SCENES)
+    return min(max(trained // (ratio * config.validations * math.prod(stored)), fewest), MAX_SCENES)
 
 
-def _at_most(size: tuple[int, int], compare: Comparison) -> Comparison:
-    """The comparison at the size that the model works at, if that is less than the stored one."""
+def _sample(store: Store, indices: list[int], count: int) -> list[int]:
+    """At most `count` entries. If that is not all of them, no two overlap."""
+    return indices if len(indices) <= count else spread(disjoint(store, indices), count)
+
+
+def _whole_scenes(store: Store, indices: list[int], count: int) -> list[int]:
+    """The entries of at most `count` scenes."""
+    scenes = list(by_scene(store, indices).values())
+    return [index for position in spread(range(len(scenes)), count) for index in scenes[position]]
+
+
+def _at_model_scale(compare: Comparison, size: tuple[int, int], stored: tuple[int, int]) -> Comparison:
+    """The comparison at the scale that the model works at, if that is less than the stored one."""
 
     def shrunk(images: Tensor) -> Tensor:
-        height, width = map(min, (max(side, _SMALLEST_SIDE) for side in size), images.shape[2:])
+        sides = zip(images.shape[2:], size, stored, strict=True)
+        height, width = (min(side, max(side * new // old, _SMALLEST_SIDE)) for side, new, old in sides)
         return F.adaptive_avg_pool2d(images, (height, width))
 
-    return lambda modality, prediction, truth: compare(modality, shrunk(prediction), shrunk(truth))
+    def compare_shrunk(modality: Modality, prediction: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
+        return compare(modality, shrunk(prediction), shrunk(truth), shrunk(weights))
+
+    return compare_shrunk
 
 
 class Validation:
     def __init__(self, model: Model[Any, Any], shards: Path) -> None:
         self._size, self._split = model.task.size, Split(shards, "val", model.task.size)
-        stored = self._split.stored
-        self._pairs = {f"{source}_to_{target}": stored.having(source, target) for source, target, _ in model.routes()}
-        for sampler in model.samplers():
-            scenes = reference(self._split, sampler.target, sampler.condition, MAX_SCENES)
-            self._pairs[f"noise_to_{sampler.target}"] = scenes if len(scenes) > 1 else []
-        self.metric = self._choose_metric(model)
-        """What picks the best weights. If it is None, the last ones are kept."""
-        self.weights: list[str] = [VGG16] if (self.metric or "").endswith("/lpips") else []
+        self._draws = max(model.config.val_scenes or MAX_SCENES, 2)
+        criteria = _choose_criteria(model)
+        self._entries = self._choose_entries(model, [metric for _, metric in criteria if metric])
+        """What each route and sampler is scored on."""
+        self.criteria = [
+            Criterion(routes, metric if metric and self._entries[_route_of(metric)] else None)
+            for routes, metric in criteria
+        ]
+        """The main one comes first. A route with nothing to be scored on keeps its last weights."""
+        if model.config.select is None:
+            self.criteria.sort(key=lambda criterion: criterion.metric is None)
+        self.metric = self.criteria[0].metric
+        """The main route's metric, by which a sweep compares runs. If it is None, that route keeps its last weights."""
+        self._metrics = [metric for _, metric in self.criteria if metric]
+        selecting = (index for metric in self._metrics for index in self._entries[_route_of(metric)])
+        self.pairs = len(by_scene(self._split.stored, selecting))
+        """The number of distinct scenes whose scores pick weights."""
+        self.weights: list[str] = [VGG16] if any(metric.endswith("/lpips") for metric in self._metrics) else []
         """The names of the pretrained weights that validation needs."""
-        count = _scene_count(model, stored.size, self.metric or "")
-        for source, target, _ in model.routes():
-            self._pairs[f"{source}_to_{target}"] = spread(self._pairs[f"{source}_to_{target}"], count)
-        self.pairs = len({scene for scenes in self._pairs.values() for scene in scenes})
         self._comparisons: dict[str, Comparison] = {}
 
-    def load_networks(self, device: torch.device) -> None:
-        """Load whatever the metric takes."""
-        found = comparisons([self.metric.rpartition("/")[2]] if self.metric else [], device)
-        self._comparisons = {name: _at_most(self._size, compare) for name, compare in found.items()}
+    def _choose_entries(self, model: Model[Any, Any], metrics: list[str]) -> dict[str, list[int]]:
+        stored = self._split.stored
+        entries = {f"{source}_to_{target}": stored.having(source, target) for source, target, _ in model.routes()}
+        counts = {route: _affordable(model, stored.size, f"{route}/lpips" in metrics) for route in entries}
+        for route, pairs in entries.items():
+            if model.config.val_scenes:
+                entries[route] = _whole_scenes(stored, pairs, model.config.val_scenes)
+            else:
+                # A smaller sample is part of the largest, so that the routes together use few validation pairs.
+                entries[route] = _sample(stored, _sample(stored, pairs, max(counts.values())), counts[route])
+        for sampler in model.samplers():
+            real = reference(self._split, sampler.target, sampler.condition, self._draws)
+            entries[f"noise_to_{sampler.target}"] = real if len(real) > 1 else []
+        return entries
 
-    def _choose_metric(self, model: Model[Any, Any]) -> str | None:
-        targets = {f"{source}_to_{target}": model.task.modalities[target] for source, target, _ in model.routes()}
-        # Labels and depth have one right answer, so their scores say more than a picture's.
-        routes = sorted(targets, key=lambda route: targets[route].pictorial)
-        drawn = [f"noise_to_{sampler.target}/swd" for sampler in model.samplers()]
-        wanted = model.config.select or (f"{routes[0]}/{targets[routes[0]].headline}" if routes else drawn[0])
-        if wanted == "last":
-            return None
-        known = [
-            f"{route}/{name}"
-            for route in routes
-            for name in (*targets[route].metrics, *(COMPARISONS if targets[route].pictorial else ()))
-        ] + drawn
-        if not (matches := [metric for metric in known if wanted in (metric, metric.rpartition("/")[2])]):
-            raise UserError(f"select: {unknown('metric', wanted, [*known, 'last'])}")
-        return matches[0] if self._pairs[matches[0].rpartition("/")[0]] else None
+    def load_networks(self, device: torch.device) -> None:
+        """Load whatever the metrics take."""
+        found = comparisons([metric.rpartition("/")[2] for metric in self._metrics], device)
+        stored = self._split.stored.size
+        self._comparisons = {name: _at_model_scale(compare, self._size, stored) for name, compare in found.items()}
 
     def scores(self, translator: Translator) -> dict[str, float]:
-        """By `<route>/<metric>`."""
+        """By `<route>/<metric>`. SSIM and LPIPS are computed only where they pick weights."""
         scores: dict[str, float] = {}
         for route in translator.description.routes:
-            selecting = self.metric is not None and self.metric.startswith(f"{route.name}/")
-            scorer = Scorer(translator.description.modalities[route.target], self._comparisons if selecting else None)
-            for batch in self._split.translate(translator, route, self._pairs[route.name]):
+            needed = {name: c for name, c in self._comparisons.items() if f"{route.name}/{name}" in self._metrics}
+            scorer = Scorer(translator.description.modalities[route.target], needed, translator.device)
+            for batch in self._split.translate_scenes(translator, route, self._entries[route.name]):
                 assert batch.truth is not None
-                scorer.add(batch.prediction, batch.truth)
+                scorer.add(batch.prediction, batch.truth, batch.scenes)
             scores |= {f"{route.name}/{name}": v for name, v in scorer.scores().items() if isinstance(v, float)}
-        for name, own in sample_scores(translator, self._split, MAX_SCENES).items():
+        for name, own in sample_scores(translator, self._split, self._draws).items():
             scores |= {f"{name}/{key}": value for key, value in own.items()}
         return scores
 
     def pictures(self, translator: Translator) -> dict[str, PIL.Image.Image]:
-        samplers = (sampler for sampler in translator.description.samplers if self._pairs[sampler.name])
+        samplers = (sampler for sampler in translator.description.samplers if self._entries[sampler.name])
         return {sampler.name: sample_grid(translator, sampler, self._split) for sampler in samplers} | {
-            route.name: grid(translator, route, self._split, scenes)
+            route.name: grid(translator, route, self._split.translate(translator, route, shown))
             for route in translator.description.routes
-            if (scenes := showcase(self._split, route))
+            if (shown := showcase(self._split, route))
         }

@@ -132,7 +132,7 @@ def test_training_stops_when_validation_stalls(shards):
     scripted = iter([0.1, 0.3, 0.2, 0.4, 0.1, 0.1, 0.9])
     training.validation.scores = lambda _: {"photo_to_labels/miou": next(scripted)}
     assert [report.step for report in training.run()][-1] == 6
-    assert training.progress.best_step == 4
+    assert training.summary()["best_step"] == 4
 
 
 def test_mae_fuses_its_inputs_and_ignores_absent_ones():

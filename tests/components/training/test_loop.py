@@ -7,6 +7,8 @@ from fewpair.components.training.meter import Diverged
 from fewpair.components.training.validation import Validation
 from tests.support import same, shard, tiny_model, tiny_training, weights, write_streets
 
+TO_PHOTO = {"model": "pix2pix", "modalities": ["labels", "photo"]}
+
 
 @pytest.fixture(scope="module")
 def many_for_val(tmp_path_factory):
@@ -32,7 +34,7 @@ def test_the_best_weights_are_kept(shards, target, metric, best):
 
     training.validation.scores = scores
     list(training.run())
-    assert training.progress.best_step == best
+    assert training.summary()["best_step"] == best
     assert [same(weights(training.best.networks), then) for then in seen] == [step == best for step in (1, 2, 3, 4)]
 
 
@@ -82,7 +84,14 @@ def test_a_checkpoint_comes_due_between_log_steps_too(shards):
 
 @pytest.mark.parametrize(
     ("settings", "scenes"),
-    [({}, 32), ({"select": "lpips"}, 8), ({"steps": 10_000}, 40), ({"val_scenes": 5}, 5), ({"steps": 288}, 36)],
+    [
+        ({}, 32),
+        (TO_PHOTO, 8),
+        ({"select": "last"}, 0),
+        ({"steps": 10_000}, 40),
+        ({"val_scenes": 5}, 5),
+        ({"steps": 288}, 36),
+    ],
 )
 def test_a_short_run_validates_on_fewer_scenes(many_for_val, settings, scenes):
     assert Validation(tiny_model(many_for_val, **settings), many_for_val).pairs == scenes
