@@ -14,7 +14,14 @@ from ...networks.latent import AutoEncoderConfig, Critic, DecoderConfig, Encoder
 from ..base import Batch, Model, Route, Sampling, Task
 from ..config import RunConfig
 
-PAPER: dict[str, Any] = {"size": 64, "batch_size": 64, "decay": 0, "unpaired": "none", "augment": {"flip": True}}
+PAPER: dict[str, Any] = {
+    "size": 64,
+    "batch_size": 64,
+    "decay": 0,
+    "unpaired": "none",
+    "augment": {"flip": True},
+    "select": "last",
+}
 SMALL: dict[str, Any] = {
     "size": 32,
     "unpaired": "none",

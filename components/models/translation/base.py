@@ -9,8 +9,14 @@ from ...networks.patchgan import PatchGan, PatchGanConfig
 from ..base import Model, Pass, Task
 from ..config import RunConfig
 
-PAPER_DATA: dict[str, Any] = {"size": 256, "encoding": "palette", "augment": {"zoom": 286 / 256, "flip": True}}
-"""What pix2pix published and the later models kept: 256×256 crops of 286×286, mirrored, with labels as colours."""
+PAPER_DATA: dict[str, Any] = {
+    "size": 256,
+    "encoding": "palette",
+    "augment": {"zoom": 286 / 256, "flip": True},
+    "select": "last",
+}
+"""What pix2pix published and the later models kept: 256×256 crops of 286×286, mirrored, with labels as colours, and
+the weights of the last step."""
 
 SMALL_RESNET = {"width": 16, "levels": 3, "blocks": 2, "outer_kernel": 3, "up_kernel": 4, "padding": "zeros"}
 SMALL_TRAINING: dict[str, Any] = {

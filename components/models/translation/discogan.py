@@ -44,7 +44,14 @@ class DiscoGan(TwoWay[DiscoConfig]):
     pair_use = "none"
     schema = DiscoConfig
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "paper": {**_UNPAIRED, "generator": _BOTTLENECK, "batch_size": 64, "decay": 0, "augment": {"flip": True}},
+        "paper": {
+            **_UNPAIRED,
+            "generator": _BOTTLENECK,
+            "batch_size": 64,
+            "decay": 0,
+            "augment": {"flip": True},
+            "select": "last",
+        },
         "small": {
             **SMALL_TRAINING,
             **_UNPAIRED,

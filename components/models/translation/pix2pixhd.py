@@ -61,7 +61,13 @@ class Pix2PixHd(Model[HdConfig, Scaled]):
     pair_use = "needed"
     schema = HdConfig
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "paper": {"size": (1024, 2048), "unpaired": "none", "augment": {"flip": True}, "generator": {"levels": 4}},
+        "paper": {
+            "size": (1024, 2048),
+            "unpaired": "none",
+            "augment": {"flip": True},
+            "generator": {"levels": 4},
+            "select": "last",
+        },
         "small": {
             **SMALL_TRAINING,
             "unpaired": "none",
