@@ -63,7 +63,9 @@ class ShardIndex:
         def contents(positions: Iterable[int], modalities: Sequence[str]) -> list[Any]:
             return _contents((self.train[position] for position in positions), modalities)
 
-        unpaired = [contents(selection.unpaired[name], [name]) for name in names]
+        # A modality with no unpaired images borrows the pairs', which are counted once.
+        own_streams = [name for name in names if selection.unpaired[name] != selection.pairs]
+        unpaired = {name: contents(selection.unpaired[name], [name]) for name in own_streams}
         groups = [[group, contents(positions, group)] for group, positions in selection.groups.items()]
         validation = [entry for entry in self.val if entry.members.keys() & set(names)]
         encodings = [_without_class_names(manifest.modalities[name]) for name in names]

@@ -53,8 +53,7 @@ def _described_files(folder: Path) -> set[Path]:
     """The files that the description in an output folder accounts for."""
     names: list[str] = []
     if manifest := _json_with(folder / "manifest.json", "format", "modalities", "splits"):
-        names.append("manifest.json")
-        names.append("settings.json")
+        names += ["manifest.json", "settings.json", "hold_out.json"]
         for split, content in manifest["splits"].items():
             names += [f"{split}.index.json", *content["shards"]]
     if _json_with(folder / "judge.json", "format", "data_hash", "real"):

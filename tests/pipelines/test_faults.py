@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
+from fewpair.components import versions
 from fewpair.components.errors import UserError
-from fewpair.pipelines import code
 from fewpair.pipelines.checkpoints import Checkpoints
 from fewpair.pipelines.planning import Site
 from fewpair.pipelines.prepare import run_prepare
@@ -85,6 +85,5 @@ def test_changed_settings_data_or_code_never_take_up_an_old_checkpoint(streets, 
     assert resumed_at() == 0
     save(tmp_path / "raw/train/photo/train00.png", noise(0, (32, 32, 3)))
     assert resumed_at() == 0
-    read = code._read
-    monkeypatch.setattr(code, "_read", lambda name: ("edited", []) if name.endswith(".unet") else read(name))
+    monkeypatch.setitem(versions.MODELS, "pix2pix", 99)
     assert [resumed_at(), resumed_at()] == [0, 1]

@@ -1,13 +1,12 @@
 import shutil
 
 import pytest
+from ruamel.yaml import YAML
 
 from fewpair.pipelines import code, fingerprint
 from fewpair.pipelines.workspace import Workspace
 from tests.pipelines.support import edit_params, make_workspace
 from tests.support import noise, save
-
-TRAINING = {"train-a", "train-b", "sweep"}
 
 
 @pytest.fixture
@@ -40,9 +39,9 @@ def changed_by(tmp_path, monkeypatch):
     ("file", "addition", "stages"),
     [
         ("code/pipelines/templates/report.html", "<p>", {"report"}),
-        ("code/components/models/translation/hybrid.py", "X = 1", {"train-a"}),
-        ("code/components/models/translation/hybrid.py", "# A comment.", set()),
-        ("code/components/training/step.py", "X = 1", TRAINING),
+        ("code/components/models/translation/hybrid.py", "X = 1", set()),
+        ("code/components/training/step.py", "X = 1", set()),
+        ("code/components/errors.py", '"""A docstring."""  # And a comment.', set()),
         ("code/components/evaluation/judge.py", "X = 1", {"judge", "evaluate", "sweep"}),
         ("code/components/data/splits.py", "X = 1", {"prepare"}),
         ("code/pipelines/cluster/ray_train.py", "X = 1", set()),
@@ -69,3 +68,15 @@ def test_an_edit_reaches_just_the_stages_that_read_it(changed_by, file, addition
 )
 def test_a_setting_reaches_just_the_stages_that_read_it(changed_by, changes, stages):
     assert changed_by(lambda folder: edit_params(folder / "ws", changes)) == stages
+
+
+def test_the_order_of_the_modalities_reaches_prepare(changed_by):
+    """It says which half of a side-by-side file is which."""
+
+    def reverse(folder):
+        yaml, path = YAML(), folder / "ws/params.yaml"
+        params = yaml.load(path)
+        params["data"]["modalities"].move_to_end("depth")
+        yaml.dump(params, path)
+
+    assert changed_by(reverse) == {"prepare"}

@@ -1,5 +1,4 @@
 import csv
-import re
 import signal
 
 import pytest
@@ -99,7 +98,8 @@ def test_two_workers_on_five_pairs_survive_an_interrupt_and_every_kill(streets, 
     assert sorted(steps) == list(range(6, 601, 6))
 
 
-def test_a_notice_saves_and_a_failure_says_where_the_last_model_is(moved):
+def test_a_notice_saves_and_the_last_model_stays(moved):
+    before = (moved / "results/depth/model/weights.safetensors").read_bytes()
     edit_params(moved, {"runs": {"depth": {"steps": 1500, "validations": 50}}, "sweep": None})
     pictures = moved / ".fewpair/storage/runs"
     earlier = set(pictures.glob("*/pictures/*"))
@@ -110,8 +110,8 @@ def test_a_notice_saves_and_a_failure_says_where_the_last_model_is(moved):
     output = finish(process, fails=True)
     wait_for(lambda: not alive(members), timeout=20)
     assert len(checkpoints(moved)) == 1
-    assert not (moved / "results/depth/model").exists()
-    assert Translator.load(re.search("the previous model of depth is in (.+)", output)[1]).route().target == "depth"
+    assert "depth is trained again, since these changed: `steps`, `validations`" in output
+    assert (moved / "results/depth/model/weights.safetensors").read_bytes() == before
 
 
 def test_training_outlives_the_tracking_server_which_gets_the_rest_when_it_is_back(moved, tmp_path):

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,6 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 import fewpair
+from fewpair.pipelines import locks
 from fewpair.pipelines.cluster.embedded import private_environment
 from fewpair.pipelines.storage import Storage
 from fewpair.pipelines.tracking import QUIET_MLFLOW
@@ -146,7 +149,10 @@ def test_a_sweep_and_its_weights_go_through_a_shared_folder(cluster, streets, tm
         sweep=sweep,
         compute={"storage": str(tmp_path / "shared")},
     )
+    (probe := tmp_path / "shared/probes/users.txt").parent.mkdir(parents=True)
+    probe.touch()
     output = run(root, *cluster.submit, "sweep", **cluster.token)
+    assert list(probe.parent.iterdir()) == [probe]
     assert output.index("[2/2] main") < output.index("Running stage 'sweep'")
     assert stages_run(output) == {"prepare", "judge", "sweep"}
     assert len(tracked_runs(root)[1]) == 3
@@ -182,3 +188,21 @@ def test_a_wrong_address_or_token_gets_a_message_naming_the_fix(cluster, streets
     assert "no Ray cluster answers" in finish(nowhere, fails=True, timeout=30)
     for token in ({"HOME": str(tmp_path)}, {"RAY_AUTH_TOKEN": "wrong"}):
         assert "RAY_AUTH_TOKEN" in finish(start(root, *cluster.submit, **token), fails=True, timeout=30)
+
+
+def test_a_lock_in_s3_is_held_by_one_at_a_time_and_expires_if_its_holder_died(cluster, monkeypatch):
+    monkeypatch.setattr(locks, "RENEW_SECONDS", 0.1)
+    monkeypatch.setattr(locks, "EXPIRE_SECONDS", 1.0)
+    storage, steps = Storage(cluster.storage), []
+    storage.write("locks/work/dead", b"")
+
+    def work(_):
+        with locks.exclusive(storage, "work", "a run"):
+            steps.append("start")
+            time.sleep(1.5)
+            steps.append("end")
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, range(2)))
+    assert steps == ["start", "end"] * 2
+    assert storage.files("locks/work") == []
