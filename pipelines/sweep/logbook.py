@@ -6,7 +6,10 @@ from ...components.errors import UserError
 from ..params import Sweep
 from ..tracked_run import TrackedRun
 from ..tracking import Tracker
-from .search import Search, Trial
+from .search import Search
+from .trial import Trial
+
+_STATUSES = {"failed": "FAILED", "stopped": "KILLED"}
 
 
 def parent_run(tracker: Tracker, sweep: Sweep, search: Search) -> TrackedRun:
@@ -18,9 +21,9 @@ def parent_run(tracker: Tracker, sweep: Sweep, search: Search) -> TrackedRun:
 def log_ending(tracked: TrackedRun, trial: Trial) -> None:
     """If MLflow has gone away the sweep goes on, and its last step logs what is missing."""
     with suppress(UserError):
-        if trial.state == "finished":
+        if trial.work.finished:
             tracked.catch_up(trial.work, with_model=False)
         elif tracked.tags.get("state") != trial.state:
             tracked.start(trial.work)
-            tracked.set_status("FAILED" if trial.state == "failed" else "KILLED")
+            tracked.set_status(_STATUSES.get(trial.state, "SCHEDULED"))
         tracked.log(tags={"state": trial.state} | ({"error": trial.error[:2000]} if trial.error else {}))

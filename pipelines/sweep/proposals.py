@@ -4,58 +4,63 @@ import itertools
 import json
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 from ..storage import Storage
 from .config import Axis, Range
+from .halving import Rank, Setting
 
-Lambdas = dict[str, float]
+_ROUNDS, _SMALLEST_ROUND = 4, 3
 
 
 class Proposals:
-    def __init__(self, axes: Mapping[str, Axis], budget: int, storage: Storage, key: str) -> None:
-        self._axes, self._storage, self._key = axes, storage, key
-        grids = [axis for axis in axes.values() if not isinstance(axis, Range)]
-        self._searching = len(grids) < len(axes)
-        self.count = budget if self._searching else math.prod(map(len, grids))
-        self._grid = (dict(zip(axes, point, strict=True)) for point in itertools.product(*grids))
-        self._picks: list[Lambdas] = json.loads(storage.read(key)) if storage.exists(key) else []
+    """Optuna picks in rounds, and sees all results of the earlier rounds and none of its own round's. So its picks do
+    not depend on which trial finishes first."""
 
-    @cached_property
-    def _study(self) -> Any:
-        """It repeats the picks of an earlier attempt first, and goes on with another seed, to draw none twice."""
+    def __init__(self, axes: Mapping[str, Axis], budget: int, storage: Storage, key: str) -> None:
+        self._axes, self._storage, self._key = dict(sorted(axes.items())), storage, key
+        self._grids = {name: axis for name, axis in self._axes.items() if not isinstance(axis, Range)}
+        self._searching = len(self._grids) < len(axes)
+        self.count = budget if self._searching else math.prod(map(len, self._grids.values()))
+        self.settings: list[Setting] = []
+        """Those proposed so far. Optuna may pick one twice."""
+
+    @property
+    def exhausted(self) -> bool:
+        return len(self.settings) == self.count
+
+    def propose(self, ranks: Mapping[Setting, Rank]) -> None:
+        """Add the next round to `settings`. `ranks` says how each earlier setting did."""
+        if not self._searching:
+            points = itertools.product(*self._grids.values())
+            self.settings = [tuple(zip(self._grids, point, strict=True)) for point in points]
+            return
+        key = f"{self._key}/{len(self.settings)}.json"  # Stored, since another version of Optuna may pick otherwise.
+        if not self._storage.exists(key):
+            self._storage.write(key, json.dumps(self._pick(ranks)).encode())
+        self.settings += [tuple(sorted(pick.items())) for pick in json.loads(self._storage.read(key))]
+
+    def _pick(self, ranks: Mapping[Setting, Rank]) -> list[dict[str, float]]:
         import optuna
+        from optuna.distributions import CategoricalDistribution, FloatDistribution
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        sampler = optuna.samplers.TPESampler(
-            n_startup_trials=max(3, self.count // 3), seed=len(self._picks), constant_liar=True
-        )
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        for pick in self._picks:
-            study.enqueue_trial(pick)
-        return study
-
-    def ask(self) -> Lambdas:
-        if not self._searching:
-            return next(self._grid)
-        trial = self._study.ask()
-        pick = {
-            name: min(
-                max(float(f"{trial.suggest_float(name, axis.low, axis.high, log=axis.log):.3g}"), axis.low), axis.high
-            )
+        space: dict[str, Any] = {
+            name: FloatDistribution(axis.low, axis.high, axis.log)
             if isinstance(axis, Range)
-            else trial.suggest_categorical(name, axis)
+            else CategoricalDistribution(sorted(axis))
             for name, axis in self._axes.items()
         }
-        if trial.number == len(self._picks):
-            self._picks.append(pick)
-            self._storage.write(self._key, json.dumps(self._picks).encode())
-        return pick
+        sampler = optuna.samplers.TPESampler(n_startup_trials=1, seed=len(self.settings), constant_liar=True)
+        study = optuna.create_study(direction="minimize", sampler=sampler)
+        for setting, rank in sorted(ranks.items()):
+            loss = math.inf if rank.diverged_seeds else rank.loss
+            study.add_trial(optuna.trial.create_trial(params=dict(setting), distributions=space, value=loss))
+        size = min(max(math.ceil(self.count / _ROUNDS), _SMALLEST_ROUND), self.count - len(self.settings))
+        picks = [study.ask(space).params for _ in range(size)]
+        return [{name: _rounded(value, self._axes[name]) for name, value in pick.items()} for pick in picks]
 
-    def tell(self, number: int, merit: float | None) -> None:
-        """How the answer to the `ask` of this number did: more is better, and None is a failure."""
-        if self._searching:
-            from optuna.trial import TrialState
 
-            self._study.tell(number, merit, TrialState.FAIL if merit is None else TrialState.COMPLETE)
+def _rounded(value: float, axis: Axis) -> float:
+    """A pick from a range keeps three significant digits."""
+    return min(max(float(f"{value:.3g}"), axis.low), axis.high) if isinstance(axis, Range) else value

@@ -8,7 +8,6 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from ...components.data.store import Store
 from ...components.evaluation.backbones import Backbones
 from ...components.evaluation.evaluate import evaluate
 from ...components.evaluation.judge import Judge
@@ -20,9 +19,10 @@ from ...components.stored import write_json
 from ..code import code_hash
 from ..params import Sweep
 from ..tracked_run import flatten
-from ..work import MODEL
 from ..workspace import Workspace
-from .search import Group, Search, Trial
+from .curve import history_of
+from .search import Group, Search, total_pairs
+from .trial import Trial
 
 SUMMARY, TRIALS, BEST = "summary.json", "trials.csv", "best.yaml"
 _COLUMNS = ("run", "model", "pairs", "seed", "pair_seed", "state", "winner")
@@ -34,16 +34,18 @@ def model_folder(group: Group, trial: Trial) -> str:
 
 
 def score_winner(trial: Trial, folder: Path, workspace: Workspace, backbones: Backbones) -> dict[str, Scores]:
-    """Bring a winner's model to `folder`, and score it on the test split unless that was done before."""
+    """Bring a winner's model to `folder`, and score it on the test split unless that was done on this data."""
     work = trial.work
-    work.storage.download(f"{work.key}/{MODEL}", folder)
-    key = f"{work.key}/test-{code_hash(evaluate.__module__)}.json"
+    work.fetch_model(folder)
+    key = f"{work.key}/test-{work.inputs.data_hash}-{code_hash(evaluate.__module__)}.json"
     if not work.storage.exists(key):
         translator, judge = (
             Translator.load(folder, work.compute.device),
             Judge.load(workspace.judge, work.inputs.data_hash),
         )
-        found = evaluate(translator, workspace.shards, judge, backbones)
+        found = evaluate(
+            translator, workspace.pinned_shards, judge, backbones, trained_against=work.config.pretrained()
+        )
         work.storage.write(key, json.dumps({route: result.scores for route, result in found.items()}).encode())
     scores: dict[str, Scores] = json.loads(work.storage.read(key))
     return scores
@@ -52,6 +54,9 @@ def score_winner(trial: Trial, folder: Path, workspace: Workspace, backbones: Ba
 def row(group: Group, trial: Trial, test: Mapping[str, Scores] | None) -> dict[str, Any]:
     config = trial.work.config
     record = trial.work.record() if trial.state == "finished" else {}
+    # All of a group's trials are validated on the same scenes, and only finished ones have a record.
+    validated = record or next((winner.work.record() for winner in group.winners), {})
+    val_pairs = validated.get("val_pairs")
     return {
         "run": group.run,
         "model": config.model,
@@ -64,7 +69,8 @@ def row(group: Group, trial: Trial, test: Mapping[str, Scores] | None) -> dict[s
         "steps": trial.step,
         "val_metric": group.metric,
         "val_score": trial.score,
-        "val_pairs": record.get("val_pairs"),
+        "val_pairs": val_pairs,
+        "pairs_used": None if val_pairs is None else group.pairs + val_pairs,
         "seconds": record.get("seconds"),
         "test": test or {},
         "model_folder": model_folder(group, trial) if test is not None else None,
@@ -74,13 +80,29 @@ def row(group: Group, trial: Trial, test: Mapping[str, Scores] | None) -> dict[s
 
 
 def describe_runs(sweep: Sweep, shards: Path) -> dict[str, Any]:
-    train = Store(shards, "train")
     return {
         run: {
             "uses_pairs": MODELS[config.model].pair_use != "none",
-            "total_pairs": len({train.entries[i].scene for i in train.having(*config.modalities)}),
+            "total_pairs": total_pairs(shards, config),
         }
         for run, config in sweep.runs.items()
+    }
+
+
+def winners_curves(search: Search) -> dict[str, Any]:
+    """Each winner's validation scores and schedule, by its fingerprint. They show whether it had converged."""
+    return {
+        trial.work.fingerprint: {
+            "steps": trial.work.record()["settings"]["steps"],
+            "decay": trial.work.config.decay,
+            "history": [
+                (step, scores)
+                for step, metrics in history_of(trial.work)
+                if (scores := {key: value for key, value in metrics.items() if key.startswith("val/")})
+            ],
+        }
+        for group in search.groups
+        for trial in group.winners
     }
 
 
@@ -89,7 +111,8 @@ def as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-def write_tables(folder: Path, rows: list[dict[str, Any]], data_hash: str | None, runs: Mapping[str, Any]) -> None:
+def write_tables(folder: Path, rows: list[dict[str, Any]], about: Mapping[str, Any]) -> None:
+    """`about` is what the summary holds besides the rows."""
     flat = [{key: value for key, value in flatten(row, "/") if not key.endswith("_backbone")} for row in rows]
     columns = list(dict.fromkeys([*_COLUMNS, *(key for row in flat for key in row)]))
     columns.sort(key=lambda key: 0 if key in _COLUMNS else 1 if key.startswith("lambda/") else 3 if "/" in key else 2)
@@ -97,14 +120,14 @@ def write_tables(folder: Path, rows: list[dict[str, Any]], data_hash: str | None
         writer = csv.DictWriter(file, columns)
         writer.writeheader()
         writer.writerows({key: as_text(value) for key, value in row.items()} for row in flat)
-    write_json(folder / SUMMARY, {"data_hash": data_hash, "runs": runs, "trials": rows})
+    write_json(folder / SUMMARY, {**about, "trials": rows})
 
 
 def write_best(folder: Path, sweep: Sweep, search: Search) -> None:
-    """Each winner as a run that gives its model again."""
+    """Each winner, with its best seed on `val`, as a run that gives its model again."""
     runs = {}
     for group in (group for group in search.groups if group.winners):
-        trial = max(group.winners, key=lambda trial: group.merit([trial]) or 0)
+        trial = min(group.winners, key=lambda trial: trial.curve.sign * (trial.score or 0))
         config = trial.work.config
         changes = {"lambdas": trial.lambdas, "seed": config.seed, "pair_seed": config.pair_seed}
         changes |= {} if isinstance(config.pairs, tuple) else {"pairs": config.pairs}

@@ -42,7 +42,7 @@ def search_on_ray(sweep: Sweep, search: Search, fit: tuple[Placement, int], trac
 def run_sweep(workspace: Workspace) -> None:
     if (sweep := workspace.params.sweep) is None:
         with replacing(workspace.sweep) as folder:
-            results.write_tables(folder, [], None, {})
+            results.write_tables(folder, [], {"data_hash": None, "runs": {}})
         say("params.yaml has no `sweep` section, so there is nothing to sweep")
         return
     with workspace.alone("the sweep", "sweep"):
@@ -65,19 +65,30 @@ def _sweep(workspace: Workspace, sweep: Sweep) -> None:
         if not any(group.winners for group in search.groups):
             raise UserError(f"every trial failed:{listing([f'{t.work.name}: {t.error}' for t in search.trials])}")
 
+    for trial in search.trials:
+        if trial.state != "finished":
+            trial.discard_checkpoint()
+
     rows, backbones = [], Backbones(pick_device(site.compute.device))
     with replacing(workspace.sweep) as folder:
         for group in search.groups:
-            for trial in {id(trial): trial for trials in group.candidates for trial in trials}.values():
+            winners = {trial.work.fingerprint for trial in group.winners}
+            for trial in group.trials:
                 tracked, test = tracker.run(trial.work.name, trial.work.fingerprint, parent), None
                 log_ending(tracked, trial)
-                if trial in group.winners:
+                if trial.work.fingerprint in winners:
                     model = folder / results.model_folder(group, trial)
                     test = results.score_winner(trial, model, workspace, backbones)
                     tracked.log_test(test, model, MODEL, {"winner": "true"})
                     say(f"Scored the winner {trial.work.name}")
                 rows.append(results.row(group, trial, test))
-        results.write_tables(folder, rows, site.inputs.data_hash, results.describe_runs(sweep, workspace.shards))
+        about = {
+            "data_hash": site.inputs.data_hash,
+            "runs": results.describe_runs(sweep, workspace.pinned_shards),
+            "notes": search.notes,
+            "curves": results.winners_curves(search),
+        }
+        results.write_tables(folder, rows, about)
         results.write_best(folder, sweep, search)
         for name in (results.TRIALS, results.BEST):
             parent.file(folder / name)

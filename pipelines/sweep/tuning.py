@@ -10,7 +10,6 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from ...components.errors import UserError
-from ...components.evaluation.scoring import lower_is_better
 from ...components.training.meter import Diverged
 from ..checkpoints import Checkpoints
 from ..cluster.placement import Placement
@@ -20,9 +19,9 @@ from ..console import say
 from ..tracked_run import TrackedRun
 from ..tracking import Tracker
 from ..work import Event, Work
-from .halving import Halving
 from .logbook import log_ending
-from .search import Search, Trial
+from .search import Search
+from .trial import Send, Trial
 
 _ATTEMPTS = 3
 
@@ -35,7 +34,8 @@ class _Parcel:
 
 
 class _Driver(Searcher):
-    """Hands Tune the search's trials, and hands back how each one did."""
+    """Hands Tune the search's trials, and hands back how each one did. A trial that goes on after a pause is a new
+    trial to Tune."""
 
     def __init__(self, search: Search, logging: tuple[Tracker, TrackedRun] | None, placement: Placement) -> None:
         super().__init__()
@@ -63,20 +63,15 @@ class _Driver(Searcher):
             tracker, parent = self._logging
             tracked = tracker.run(trial.work.name, trial.work.fingerprint, parent)
             tracked.start(trial.work)
+            tracked.log(tags={"state": trial.state})
         self._running[trial_id] = trial, tracked
-        return {"trial": _Parcel(trial.work, trial.halving, self._placement)}
+        return {"trial": _Parcel(trial, self._placement)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        trial, tracked = self._running[trial_id]
+        _, tracked = self._running[trial_id]
         events: Sequence[Event] = result["events"].contents
         if tracked:
             tracked.follow(events)
-        trial.step = events[-1].step if events else trial.step
-        if trial.halving:
-            metric = trial.halving.metric
-            scores = [trial.score, *(event.metrics.get(f"val/{metric}") for event in events)]
-            best = min if lower_is_better(metric) else max
-            trial.score = best((score for score in scores if score is not None), default=None)
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         trial, tracked = self._running.pop(trial_id)
@@ -92,16 +87,15 @@ class _Driver(Searcher):
         if tracked:
             log_ending(tracked, trial)
         ended = sum(other.ended for other in self._search.trials)
+        state = "goes on" if trial.state == "waiting" else trial.state
         detail = trial.error or ("" if trial.score is None else f"val {trial.score:.3f} by step {trial.step}")
-        say(f"[{ended}/{self._search.size}] {trial.work.name}: {trial.state}  {detail}")
+        say(f"[{ended}/{self._search.size}] {trial.work.name}: {state}  {detail}")
 
 
 def _run_trial(config: dict[str, Any]) -> None:
-    work: Work
-    halving: Halving | None
+    trial: Trial
     placement: Placement
-    work, halving, placement = config["trial"].contents
-    is_hopeless = halving.is_hopeless if halving else None
+    trial, placement = config["trial"].contents
     unsent: list[Event] = []
 
     def send(event: Event) -> None:
@@ -111,13 +105,16 @@ def _run_trial(config: dict[str, Any]) -> None:
             tune.report({"events": _Parcel(*unsent)})
             unsent.clear()
 
-    ending: dict[str, Any] = {}
-    try:
+    def run(on_event: Send) -> None:
         if placement.workers > 1:
-            fit(work, placement, send, is_hopeless)
+            fit(trial.work, placement, on_event)
         else:
             torch.set_num_threads(placement.cpus)
-            work.run(torch.device("cuda" if placement.gpu else "cpu"), send, is_hopeless)
+            trial.work.run(torch.device("cuda" if placement.gpu else "cpu"), on_event)
+
+    ending: dict[str, Any] = {}
+    try:
+        trial.train(run, send)
     except Exception as error:
         cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         ending = {"error": cause, "lasting": isinstance(error, Diverged)}
