@@ -25,12 +25,13 @@ def sweep(workspace: Workspace, params: dict[str, Any]) -> dict[str, Any]:
     """Run one sweep, and print its test scores as a table."""
     YAML(typ="safe").dump(params, workspace.root / "params.yaml")
     subprocess.run([sys.executable, "-m", "dvc", "repro", "sweep"], cwd=workspace.root, check=True)
-    section = sweep_section(workspace.sweep, Manifest.load(workspace.shards).data_hash)
+    section = sweep_section(workspace.sweep, Manifest.load(workspace.shards).data_hash, {})
     assert section
     for route in section["routes"]:
-        print(f"\n| {route['title']} | Pairs | Mean | Each seed |\n|---|---|---|---|")
+        print(f"\n| {route['title']} | Training pairs | Validation pairs | Mean | Each seed |\n|---|---|---|---|---|")
         for (run, pairs), point in route["points"].items():
-            print(f"| {run} | {pairs} | {point['mean']:.3f} | {', '.join(f'{s:.3f}' for s in point['scores'])} |")
+            each = ", ".join(f"{score:.3f}" for score in point.scores)
+            print(f"| {run} | {pairs} | {point.val_pairs} | {point.mean:.3f} | {each} |")
     return section
 
 

@@ -15,7 +15,7 @@ from ..workspace import TEMPLATES, Workspace
 from . import plots
 from .routes import route_grid
 from .sweep import sweep_section
-from .titles import TITLES, route_title
+from .titles import TITLES, last_step, route_title, trained_against
 
 _CURVES = ("miou", "pixel_accuracy", "rel", "delta1", "lpips", "l1", "swd")
 
@@ -26,16 +26,14 @@ def _series(summary: Mapping[str, Any], key: str) -> plots.Curve:
 
 def _route(workspace: Workspace, route: str, summaries: Mapping[str, Any]) -> dict[str, Any]:
     scores = {name: summary["metrics"][route] for name, summary in summaries.items() if route in summary["metrics"]}
-    columns = {
-        key: (min if lower_is_better(key) else max)(values)
-        for key in TITLES
-        if (values := [own[key] for own in scores.values() if key in own])
-    }
-    curves = [
-        plots.curves(f"{TITLES[key]} on val", lines, list(summaries))
-        for key in _CURVES
-        if (lines := {name: line for name in scores if (line := _series(summaries[name], f"val/{route}/{key}"))})
-    ]
+    columns, curves = {}, []
+    for key in (key for key in TITLES if any(key in own for own in scores.values())):
+        fair = [own[key] for own in scores.values() if key in own and not trained_against(own, key)]
+        columns[key] = (min if lower_is_better(key) else max)(fair) if len(fair) > 1 else None
+    for key in _CURVES:
+        if lines := {name: line for name in scores if (line := _series(summaries[name], f"val/{route}/{key}"))}:
+            marked = [name for name in lines if trained_against(scores[name], key)]
+            curves.append(plots.curves(f"{TITLES[key]} on val", lines, list(summaries), marked=marked))
     sheets = {
         name: {
             kind: sheet
@@ -46,7 +44,15 @@ def _route(workspace: Workspace, route: str, summaries: Mapping[str, Any]) -> di
     }
     classes = list(dict.fromkeys(name for own in scores.values() for name in own.get("iou", {})))
     shared = {key: value for own in scores.values() for key, value in own.items()}
-    return {"scores": scores, "best": columns, "curves": curves, "sheets": sheets, "classes": classes, "shared": shared}
+    return {
+        "scores": scores,
+        "best": columns,
+        "marked": any(trained_against(own, key) for own in scores.values() for key in columns),
+        "curves": curves,
+        "sheets": sheets,
+        "classes": classes,
+        "shared": shared,
+    }
 
 
 def _losses(name: str, summary: Mapping[str, Any]) -> str:
@@ -61,7 +67,7 @@ def run_report(workspace: Workspace) -> None:
         path = workspace.evaluations / name / SUMMARY
         if path.is_file() and (summary := read_json(path))["record"]["data_hash"] == manifest.data_hash:
             summaries[name] = summary
-    sweep = sweep_section(workspace.sweep, manifest.data_hash)
+    sweep = sweep_section(workspace.sweep, manifest.data_hash, summaries)
     if not summaries and not sweep:
         raise UserError("no run has been evaluated on this data; run `fewpair evaluate RUN` first")
     routes = dict.fromkeys(route for summary in summaries.values() for route in summary["metrics"])
@@ -74,7 +80,7 @@ def run_report(workspace: Workspace) -> None:
     )
     page = environment.get_template("report.html").render(
         manifest=manifest,
-        runs={name: summary["record"] for name, summary in summaries.items()},
+        runs={name: summary["record"] | {"last_step": last_step(summary)} for name, summary in summaries.items()},
         missing=[name for name in workspace.params.runs if name not in summaries],
         routes={route: _route(workspace, route, summaries) for route in routes},
         grids={name: route_grid(summary, workspace.evaluations / name) for name, summary in summaries.items()},
@@ -82,6 +88,7 @@ def run_report(workspace: Workspace) -> None:
         sweep=sweep,
         titles=TITLES,
         route_title=route_title,
+        trained_against=trained_against,
         lower_is_better=lower_is_better,
     )
     path = workspace.results / "report.html"

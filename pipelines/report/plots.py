@@ -55,14 +55,14 @@ def finish(axes: Axes) -> str:
 def against_pairs(
     title: str, lines: Mapping[str, Mapping[int, Sequence[float]]], flat: Collection[str], order: Sequence[str]
 ) -> str:
-    """Each line has the scores of its repeats at each number of pairs. Lines in `flat` use no pairs."""
-    axes = new_axes(title, "training pairs", (5.6, 3.7))
+    """Each line has the scores of its repeats at each number of pairs. Lines in `flat` train on no pairs."""
+    axes = new_axes(title, "pairs used (training + validation)", (5.6, 3.7))
     counts = sorted({count for name, line in lines.items() if name not in flat for count in line}) or [0]
     drawn = []
     for name, line in lines.items():
         colour = f"C{order.index(name) % 10}"
         xs = [counts[0], counts[-1]] if name in flat else sorted(line)
-        repeats = [line[0 if name in flat else x] for x in xs]
+        repeats = [line[min(line) if name in flat else x] for x in xs]
         axes.fill_between(xs, list(map(min, repeats)), list(map(max, repeats)), color=colour, alpha=0.15, linewidth=0)
         drawn += axes.plot(xs, list(map(fmean, repeats)), "--" if name in flat else "o-", color=colour, markersize=4)
         for x, scores in zip(xs, repeats, strict=True):
@@ -70,12 +70,17 @@ def against_pairs(
     axes.set_xscale("symlog", linthresh=min((count for count in counts if count), default=1), linscale=0.4)
     axes.set_xticks(counts, [str(count) for count in counts])
     axes.set_xticks([], minor=True)
-    axes.legend(drawn, [f"{name} (no pairs)" if name in flat else name for name in lines], fontsize=8)
+    labels = [
+        f"{name} (0 training + {min(line)} validation pairs)" if name in flat else name for name, line in lines.items()
+    ]
+    axes.legend(drawn, labels, fontsize=8)
     return finish(axes)
 
 
-def response(title: str, name: str, lines: Mapping[str, Sequence[tuple[float, float, bool]]]) -> str:
-    """Points are a λ, a score, and whether the trial ran to its end. A line joins the finished trials' means."""
+def response(
+    title: str, name: str, lines: Mapping[str, Sequence[tuple[float, float, bool]]], lower_is_better: bool
+) -> str:
+    """Points are a λ, a score, and whether the trial ran to its end. A line joins each λ's best finished score."""
     axes = new_axes(title, f"λ {name}")
     drawn = []
     for number, points in enumerate(lines.values()):
@@ -83,8 +88,9 @@ def response(title: str, name: str, lines: Mapping[str, Sequence[tuple[float, fl
         weights, scores, whole = zip(*points, strict=True)
         axes.scatter(weights, scores, s=22, edgecolors=colour, facecolors=[colour if w else "none" for w in whole])
         xs = sorted({weight for weight, _, finished in points if finished})
-        means = [fmean(score for weight, score, finished in points if finished and weight == x) for x in xs]
-        drawn += axes.plot(xs, means, color=colour, linewidth=1)
+        best = min if lower_is_better else max
+        tops = [best(score for weight, score, finished in points if finished and weight == x) for x in xs]
+        drawn += axes.plot(xs, tops, color=colour, linewidth=1)
     weights = tuple(weight for points in lines.values() for weight, _, _ in points)
     if min(weights) > 0 and max(weights) > 20 * min(weights):
         axes.set_xscale("log")
@@ -93,8 +99,14 @@ def response(title: str, name: str, lines: Mapping[str, Sequence[tuple[float, fl
     return finish(axes)
 
 
-def curves(title: str, lines: Mapping[str, Curve], order: Sequence[str], logarithmic: bool = False) -> str:
-    """Values against steps. A line's place in `order` fixes its colour."""
+def curves(
+    title: str,
+    lines: Mapping[str, Curve],
+    order: Sequence[str],
+    logarithmic: bool = False,
+    marked: Collection[str] = (),
+) -> str:
+    """Values against steps. A line's place in `order` fixes its colour, and those in `marked` get a †."""
     axes = new_axes(title, "step", (5.6, 2.9))
     drawn = [
         axes.plot(
@@ -102,7 +114,8 @@ def curves(title: str, lines: Mapping[str, Curve], order: Sequence[str], logarit
         )[0]
         for name, points in lines.items()
     ]
-    axes.legend(drawn, list(lines), fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+    labels = [f"{name} †" if name in marked else name for name in lines]
+    axes.legend(drawn, labels, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
     if logarithmic:
         axes.set_yscale("log")
         _plain_numbers(axes.yaxis)
