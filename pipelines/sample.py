@@ -58,7 +58,7 @@ def _towards_next(codes: np.ndarray, number: int, between: int) -> np.ndarray:
 
 def run_sample(model: Path, out: Path, request: Request, device: DeviceChoice = "auto") -> None:
     sampler = Sampler.load(model, device)
-    if out.exists() and any(out.iterdir()):
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} is not empty; choose a new folder")
     if (request.plus is None) != (request.minus is None):
         raise UserError("an attribute is the difference of two folders, so give both --plus and --minus")

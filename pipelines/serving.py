@@ -54,11 +54,16 @@ class Served:
         self._translator = translator
 
     def predict(self, table: Any, params: Any = None) -> list[str]:
-        """`table` has a column `image`, and `source` or `target` if the model has several routes."""
+        """`table` has a column `image`, and `source` or `target` if the model has several routes.
+
+        A row may set `whole` or `tiles` to true, as in `Translator.translate`.
+        """
         import pandas
 
         try:
-            return [self._answer(row) for row in pandas.DataFrame(table).to_dict("records")]
+            rows = pandas.DataFrame(table).to_dict("records")
+            # A column that only some rows give is NaN in the others.
+            return [self._answer({key: v for key, v in row.items() if pandas.isna(v) is not True}) for row in rows]
         except UserError as error:
             from mlflow import MlflowException
 
@@ -70,11 +75,15 @@ class Served:
             content = base64.b64decode(row["image"])
         except (KeyError, TypeError, binascii.Error):
             raise UserError("each row needs an `image`: a picture file in base64") from None
+        whole, tiles = row.get("whole", False), row.get("tiles", False)
+        if whole not in (True, False) or tiles not in (True, False):
+            raise UserError("`whole` and `tiles` must be true or false")
         with tempfile.TemporaryDirectory() as folder:
             given = Path(folder, "input.tif" if content.startswith((b"II", b"MM")) else "input.png")
-            out = Path(folder, "output" + self._translator.description.modalities[route.target].suffixes[0])
             given.write_bytes(content)
-            write_picture(out, self._translator.picture(given, route))
+            picture = self._translator.picture(given, route, whole=whole, tiles=tiles)
+            usual = self._translator.description.modalities[route.target].suffixes[0]
+            write_picture(out := Path(folder, "output" + (".tif" if picture.georeferencing else usual)), picture)
             return base64.b64encode(out.read_bytes()).decode()
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
@@ -9,20 +10,23 @@ import PIL.Image
 import PIL.ImageDraw
 import PIL.ImageOps
 
-from ..components.data.selection import select
+from ..components.data.selection import read_names, select
 from ..components.data.store import Store
 from ..components.errors import UserError, unknown
 from ..components.evaluation.backbones import Backbones
 from ..components.evaluation.coverage import suggest
 from ..components.hardware import pick_device
 from .console import progress, say
+from .outputs import Outputs
 from .workspace import Workspace
 
 MAX_COUNT = 1000
 _CELL, _CAPTION = 192, 16
 
 
-def run_suggest(workspace: Workspace, count: int, run: str | None, modality: str | None, out: Path | None) -> None:
+def run_suggest(
+    workspace: Workspace, count: int, run: str | None, modality: str | None, out: Path | None, overwrite: bool = False
+) -> None:
     params = workspace.params
     config = params.run(run or next(iter(params.runs)))
     if (modality := modality or config.modalities[0]) not in config.modalities:
@@ -31,10 +35,11 @@ def run_suggest(workspace: Workspace, count: int, run: str | None, modality: str
         raise UserError(f"--count may be {MAX_COUNT} at most")
     listed = out or workspace.results / "suggested.txt"
     sheet = listed.with_name(f"{listed.stem}.sheet.png")
-    if listed.exists() and (out or any(isinstance(other.pairs, tuple) for other in params.runs.values())):
-        raise UserError(f"{listed} exists, and may be a run's list of pairs; name a new file with --out")
+    if _is_a_list_of_pairs(listed, workspace):
+        raise UserError(f"{listed} is a run's list of pairs; name a new file with --out")
+    outputs = Outputs([listed, sheet], [workspace.root / "params.yaml", *workspace.shards.glob("*")], overwrite)
 
-    store = Store(workspace.shards, "train")
+    store = Store(workspace.pinned_shards, "train")
     paired = select(store.entries, config.modalities, "all", 0, "none").pairs
     if not (candidates := sorted({*store.having(modality)} - {*paired})):
         say("Every scene is paired already, so these are the best to use as `pairs`.")
@@ -48,10 +53,18 @@ def run_suggest(workspace: Workspace, count: int, run: str | None, modality: str
     chosen = suggest(store, modality, candidates, paired, count, backbones, lambda parts: progress(parts, "Looking"))
 
     names = "\n".join(store.entries[scene].scene for scene in chosen)
-    listed.parent.mkdir(parents=True, exist_ok=True)
-    listed.write_text(names + "\n", encoding="utf-8")
-    _contact_sheet(store, modality, chosen).save(sheet)
+    with outputs, outputs.writing(sheet) as fresh_sheet, outputs.writing(listed) as fresh_list:
+        fresh_list.write_text(names + "\n", encoding="utf-8")
+        _contact_sheet(store, modality, chosen).save(fresh_sheet)
     say(f"{names}\nWrote {listed} and {sheet}")
+
+
+def _is_a_list_of_pairs(path: Path, workspace: Workspace) -> bool:
+    """Whether a run trains on the scenes that this file names. It is then an input, even if `suggest` wrote it."""
+    lists = [set(run.pairs) for run in workspace.params.runs.values() if isinstance(run.pairs, tuple)]
+    with suppress(UserError):
+        return path.is_file() and set(read_names(path)) in lists
+    return False
 
 
 def _contact_sheet(store: Store, modality: str, scenes: Sequence[int]) -> PIL.Image.Image:

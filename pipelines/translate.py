@@ -1,6 +1,6 @@
 """The `translate` command: a file or a folder tree through a saved model."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,8 +8,22 @@ from ..components.data.scenes import match_key, pictures_in
 from ..components.errors import UserError, listing
 from ..components.hardware import DeviceChoice
 from ..components.inference.translator import Translator
-from ..components.modalities.files import PHOTO_SUFFIXES, TIFF, is_georeferenced, is_picture, write_picture
+from ..components.modalities.files import (
+    PHOTO_SUFFIXES,
+    TIFF,
+    is_georeferenced,
+    is_picture,
+    read_picture,
+    write_picture,
+)
 from .console import progress, say
+from .outputs import Outputs
+
+_WAYS = {
+    False: "shrunk whole, each as one scene. For mosaics or surveys at the training files' scale, use --tiles",
+    True: "tiled, at the training files' scale. For single scenes with more pixels, use --whole",
+}
+"""What is said of large inputs, by whether they went in tiles."""
 
 
 @dataclass(frozen=True)
@@ -20,33 +34,41 @@ class Options:
     whole: bool = False
     seed: int | None = None
     device: DeviceChoice = "auto"
+    tiles: bool = False
+    overwrite: bool = False
 
 
 def run_translate(model: Path, given: Path, out: Path, options: Options) -> None:
     translator = Translator.load(model, options.device)
     route = translator.route(options.source, options.target)
+    translator.check_options(route, options.whole, options.tiles, options.seed)
     suffixes = PHOTO_SUFFIXES if options.colour else translator.description.modalities[route.target].suffixes
-    pairs, problems, tiled = _destinations(given, out, suffixes), [], 0
-    for path, destination in progress(pairs.items(), "Translating"):
-        try:
-            picture = translator.picture(path, route, whole=options.whole, seed=options.seed, colour=options.colour)
-        except UserError as error:
-            problems.append(f"{path} {error}")
-            continue
-        tiled += not options.whole and translator.description.is_much_larger(picture.pixels.shape[:2])
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        write_picture(destination, picture)
+    pairs, problems = _destinations(given, out, suffixes), []
+    large: Counter[bool] = Counter()
+    with Outputs(pairs.values(), [*pairs, *Translator.files(model)], options.overwrite) as outputs:
+        for path, destination in progress(pairs.items(), "Translating"):
+            try:
+                image = read_picture(path)
+                tiles = options.tiles or (not options.whole and translator.needs_tiles(image, route))
+                picture = translator.picture(
+                    image, route, whole=not tiles, tiles=tiles, seed=options.seed, colour=options.colour
+                )
+                with outputs.writing(destination) as fresh:
+                    write_picture(fresh, picture)
+            except UserError as error:
+                problems.append(f"{path} {error}")
+                continue
+            if translator.description.is_much_larger(image.pixels.shape[:2]):
+                large[tiles] += 1
     say(f"Translated {len(pairs) - len(problems)} of {len(pairs)} from {route.source} to {route.target}, into {out}")
-    if tiled:
-        say(
-            f"{tiled} were much larger than the training files, and went in tiles. To shrink them instead, use --whole."
-        )
+    for tiles, count in large.items():
+        say(f"Much larger than the training files: {count} {_WAYS[tiles]}.")
     if problems:
         raise UserError(f"these files were not translated:{listing(problems)}")
 
 
 def _destinations(given: Path, out: Path, suffixes: tuple[str, ...]) -> dict[Path, Path]:
-    """Where each input goes. No input is overwritten, and no two share an output."""
+    """Where each input goes. No two share an output."""
 
     def suffix_for(path: Path) -> str:
         return ".tif" if path.suffix.lower() in TIFF and is_georeferenced(path) else suffixes[0]
@@ -66,12 +88,9 @@ def _destinations(given: Path, out: Path, suffixes: tuple[str, ...]) -> dict[Pat
     else:
         raise UserError(f"a {out.suffix} file would not hold this output exactly; use {' or '.join(suffixes)}")
 
-    inputs = {(stat.st_dev, stat.st_ino) for path in pairs if path.exists() for stat in [path.stat()]}
     sharing = defaultdict(list)
     for path, destination in pairs.items():
-        if destination.exists() and (destination.stat().st_dev, destination.stat().st_ino) in inputs:
-            raise UserError(f"{destination} is an input, and would be overwritten; choose another output")
-        sharing[match_key(str(destination))].append(str(path))
+        sharing[match_key(str(destination.parent.resolve() / destination.name))].append(str(path))
     if clashes := [" and ".join(paths) for paths in sharing.values() if len(paths) > 1]:
         raise UserError(f"these inputs would have the same output name; rename one of each:{listing(clashes)}")
     return pairs

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..errors import UserError
 from ..networks.lens import Lens
-from .description import SavedRoute
+from .description import Description, SavedRoute
 from .translator import Translator, run_padded
 
 OPSET = 20
@@ -34,10 +34,14 @@ class _Whole(nn.Module):
         return self._target.to_tensor(self._target.decode(output)).permute(0, 2, 3, 1)
 
 
-def export(translator: Translator, route: SavedRoute, path: Path) -> None:
-    description = translator.description
+def check_exportable(description: Description, route: SavedRoute) -> None:
     if route.fixed:
         raise UserError(f"{description.model} takes images of one size, so it cannot be exported")
+
+
+def export(translator: Translator, route: SavedRoute, path: Path) -> None:
+    description = translator.description
+    check_exportable(description, route)
     whole, source = _Whole(translator, route).eval(), description.modalities[route.source]
     blank = source.to_tensor(source.decode(torch.zeros(2, source.width, *(3 * side + 5 for side in description.size))))
     example = blank.permute(0, 2, 3, 1).contiguous()

@@ -11,7 +11,8 @@ from ..errors import UserError
 from ..hardware import DeviceChoice
 from ..networks import priors
 from .description import SavedSampler
-from .translator import Input, Translator, resized
+from .resizing import resized
+from .translator import Input, Translator
 
 
 class Sampler:

@@ -3,8 +3,12 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from threading import RLock
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import PIL.Image
@@ -19,12 +23,18 @@ from ..modalities.image import ImageConfig
 from ..settings import parse
 from ..stored import read_versioned, write_json
 from .description import FORMAT, Description, SavedRoute
+from .nodata import with_gaps
+from .resizing import resized, resized_in_strips
+from .scale import PREVIEW, choose_scale, is_upright
 from .tiling import Window, tiled
 from .weights import load_weights, save_weights
 
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 
-Input = str | os.PathLike[str] | PIL.Image.Image | np.ndarray
+Input = str | os.PathLike[str] | PIL.Image.Image | np.ndarray | Picture
+
+_LOCKS: WeakKeyDictionary[nn.Module, RLock] = WeakKeyDictionary()
+"""Tiling and dropout change the networks while they run. The locks are kept here so that translators can be copied."""
 
 
 class Translator:
@@ -47,6 +57,11 @@ class Translator:
         translator.networks.to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
         return translator
 
+    @staticmethod
+    def files(folder: Path) -> list[Path]:
+        """The files that `load` reads."""
+        return [folder / DESCRIPTION, folder / WEIGHTS]
+
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         write_json(folder / DESCRIPTION, self.description.model_dump(mode="json") | {"format": FORMAT})
@@ -55,6 +70,10 @@ class Translator:
     @property
     def device(self) -> torch.device:
         return next(self.networks.parameters()).device
+
+    @property
+    def _lock(self) -> RLock:
+        return _LOCKS.setdefault(self.networks, RLock())
 
     def routes(self, source: str | None = None, target: str | None = None) -> list[SavedRoute]:
         """Those that fit. If there are none, it raises an error."""
@@ -85,21 +104,68 @@ class Translator:
     @torch.no_grad()
     def _run(self, route: SavedRoute, values: Tensor) -> Tensor:
         encoded = self.encoded(route.source, values).contiguous(memory_format=torch.channels_last)
-        return run_padded(self.networks[route.name], route, encoded)
+        with self._lock:
+            return run_padded(self.networks[route.name], route, encoded)
 
     def predict(self, route: SavedRoute, values: Tensor, size: tuple[int, int] | None = None) -> Tensor:
         """From a batch of the source's values at the model's scale, to the target's values at `size`."""
         return self.description.modalities[route.target].decode(resized(self._run(route, values), size))
 
+    def check_options(self, route: SavedRoute, whole: bool, tiles: bool, seed: int | None) -> None:
+        """Refuse options that contradict each other, or that would do nothing on this route."""
+        model = self.description.model
+        if whole and tiles:
+            raise UserError("give --whole or --tiles, not both")
+        layers = self.networks[route.name].modules()
+        if seed is not None and not any(isinstance(layer, nn.Dropout) and layer.p for layer in layers):
+            raise UserError(
+                f"a seed would change nothing: this {model} model has no dropout from {route.source} to "
+                f"{route.target}, so an input always gives the same output. Leave the seed out"
+            )
+
+    def needs_tiles(self, image: Input, route: SavedRoute) -> bool:
+        """Whether an image goes in tiles by default, and not whole. If the evidence is unclear, it raises an error."""
+        description, given = self.description, _open(image)
+        size, originals = given.pixels.shape[:2], description.originals
+        if not originals or not description.is_much_larger(size):
+            return description.native
+        if given.georeferencing:
+            return True
+        source = description.modalities[route.source]
+        preview = source.encode(source.to_values(source.resize(source.pixels(given), PREVIEW))[None])
+        if way := choose_scale(preview, size, originals, partial(self._learnt_upright_views, given, route)):
+            return way == "tiles"
+        raise UserError(
+            f"has {size[1]}×{size[0]} pixels, the training files had {originals[1]}×{originals[0]}, and its scale is "
+            "unclear. Use --whole (whole=True) if it shows one such scene with more pixels, or --tiles (tiles=True) "
+            "if it shows more ground at the same scale"
+        )
+
+    def _learnt_upright_views(self, given: Picture, route: SavedRoute) -> bool:
+        """Labels say what lies where, so a network that reads them may ignore position. The way back is asked too."""
+        values = self.read(given, route.source)
+        ways_back = (r for r in self.description.routes if (r.source, r.target) == (route.target, route.source))
+        return is_upright(partial(self._run, route), values) or any(
+            is_upright(partial(self._run, back), self.predict(route, values)) for back in ways_back
+        )
+
     def picture(
-        self, image: Input, route: SavedRoute, *, whole: bool = False, seed: int | None = None, colour: bool = False
+        self,
+        image: Input,
+        route: SavedRoute,
+        *,
+        whole: bool = False,
+        tiles: bool = False,
+        seed: int | None = None,
+        colour: bool = False,
     ) -> Picture:
         """`translate`'s result as a file holds it, with the input's georeferencing. In `colour`, it is to look at."""
+        self.check_options(route, whole, tiles, seed)
         description, given = self.description, _open(image)
         source, target = description.modalities[route.source], description.modalities[route.target]
         size = (pixels := source.pixels(given)).shape[:2]
-        stretch = whole or not (description.native or description.is_much_larger(size))
-        working = description.size if stretch else description.at_scale(size)
+        tiles = tiles or (not whole and self.needs_tiles(given, route))
+        working = description.at_scale(size) if tiles else description.size
         if route.fixed and working != description.size:
             raise UserError(f"would go in tiles, and {description.model} takes one size alone; use --whole")
         pixels = source.resize(pixels, working)
@@ -111,15 +177,16 @@ class Translator:
             values = target.decode(encoded)
             return target.to_view(values) if colour else target.to_picture(values[0])
 
-        with _dropout(self.networks, seed):
+        with self._lock, _dropout(self.networks, seed):
             if working[0] <= description.size[0] and working[1] <= description.size[1]:
-                result = render(resized(run([(slice(None), slice(None))]), size))
+                outputs = resized_in_strips(run([(slice(None), slice(None))]), size)
+                result = _joined(map(render, outputs), size[0])
             else:
-                strips = [*map(render, tiled(self.networks[route.name], run, working, description.size))]
-                result = strips[0]._replace(pixels=np.concatenate([strip.pixels for strip in strips]))
+                outputs = tiled(self.networks[route.name], run, working, description.size)
+                result = _joined(map(render, outputs), working[0])
                 result = result._replace(pixels=(ImageConfig() if colour else target).resize(result.pixels, size))
-        if (missing := given.missing()) is not None and (nodata := 0 if colour else target.nodata) is not None:
-            result = result._replace(pixels=np.where(missing, nodata, result.pixels), nodata=nodata)
+        if (missing := given.missing()) is not None:
+            result = with_gaps(result, missing, None if colour else target)
         return result._replace(georeferencing=given.georeferencing)
 
     def translate(
@@ -129,14 +196,26 @@ class Translator:
         target: str | None = None,
         *,
         whole: bool = False,
+        tiles: bool = False,
         seed: int | None = None,
     ) -> np.ndarray:
         """Translate a file, a Pillow image or an array of height × width (× channels).
 
-        The result has the input's height and width, and holds the ids, colours or units of the training files. A much
-        larger image than those goes in tiles, unless it is to be shrunk `whole`. A `seed` turns any dropout on.
+        The result has the input's height and width, and holds the ids, colours or units of the training files.
+        An image that is much larger than those is shrunk if it shows one scene, and tiled if it is a mosaic or a
+        survey. `whole` or `tiles` forces either. A `seed` turns dropout on, and is refused if there is none.
         """
-        return self.picture(image, self.route(source, target), whole=whole, seed=seed).array()
+        return self.picture(image, self.route(source, target), whole=whole, tiles=tiles, seed=seed).array()
+
+
+def _joined(strips: Iterator[Picture], height: int) -> Picture:
+    """Strips from the top down, as one picture. Each is copied as it comes, so that its memory can be used again."""
+    first, top = next(strips), 0
+    pixels = np.empty((height, *first.pixels.shape[1:]), first.pixels.dtype)
+    for strip in chain([first], strips):
+        pixels[top : top + len(strip.pixels)] = strip.pixels
+        top += len(strip.pixels)
+    return first._replace(pixels=pixels[:top])
 
 
 @contextmanager
@@ -164,13 +243,9 @@ def run_padded(network: nn.Module, route: SavedRoute, encoded: Tensor) -> Tensor
     return output.narrow(2, 0, height).narrow(3, 0, width)
 
 
-def resized(encoded: Tensor, size: tuple[int, int] | None) -> Tensor:
-    return (
-        encoded if size in (None, encoded.shape[2:]) else F.interpolate(encoded, size, mode="bilinear", antialias=True)
-    )
-
-
 def _open(image: Input) -> Picture:
+    if isinstance(image, Picture):
+        return image
     if isinstance(image, np.ndarray):
         return from_array(image)
     return from_pillow(image) if isinstance(image, PIL.Image.Image) else read_picture(Path(image))

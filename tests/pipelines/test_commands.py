@@ -131,10 +131,21 @@ def test_suggestions_come_before_any_training_and_serve_as_pairs(streets, tmp_pa
     run_prepare(Workspace(make_workspace(tmp_path, streets, {"main": {"model": "hybrid", **TINY}})))
     run_suggest(Workspace(tmp_path), 3, None, None, None)
     assert PIL.Image.open(tmp_path / "results/suggested.sheet.png").width > 300
+    listed, sheet = tmp_path / "results/suggested.txt", tmp_path / "results/suggested.sheet.png"
+    run_suggest(Workspace(tmp_path), 2, None, None, None)
+    for edited in (listed, sheet):
+        edited.write_bytes(mine := edited.read_bytes() + b"train00\n")
+        with pytest.raises(UserError, match="--overwrite"):
+            run_suggest(Workspace(tmp_path), 3, None, None, None)
+        assert edited.read_bytes() == mine
+        run_suggest(Workspace(tmp_path), 3, None, None, None, True)
+    with pytest.raises(UserError, match="is an input"):
+        run_suggest(Workspace(tmp_path), 3, None, None, tmp_path / "params.yaml", True)
     edit_params(tmp_path, {"runs": {"main": {"pairs": "results/suggested.txt"}}})
     assert len(set(Workspace(tmp_path).params.runs["main"].pairs)) == 3
-    with pytest.raises(UserError, match="name a new file"):
-        run_suggest(Workspace(tmp_path), 3, None, None, None)
+    for overwrite in (False, True):
+        with pytest.raises(UserError, match="name a new file"):
+            run_suggest(Workspace(tmp_path), 3, None, None, None, overwrite)
     with pytest.raises(UserError, match="there are 12 'photo' images"):
         run_suggest(Workspace(tmp_path), 13, None, None, tmp_path / "more.txt")
 

@@ -22,7 +22,7 @@ def test_a_picture_gives_one_result_however_it_is_saved(shards, tmp_path):
     (tmp_path / "in/huge.pgm").write_bytes(b"P5 20000 20000 255 ")
     with pytest.raises(UserError, match=r"huge\.pgm has 20000×20000 pixels"):
         run_translate(tmp_path / "model", tmp_path / "in", tmp_path / "out", Options())
-    first, *others = (np.array(PIL.Image.open(path)) for path in (tmp_path / "out").iterdir())
+    first, *others = (np.array(PIL.Image.open(path)) for path in (tmp_path / "out").glob("[!.]*"))
     np.testing.assert_equal(others, [first] * 7)
 
 

@@ -1,0 +1,63 @@
+"""Decide whether an image that is much larger than the training files is to be shrunk or tiled.
+
+It is either one scene with more pixels, such as a 12-megapixel photo, or more ground at the same scale, such as a
+mosaic or an aerial survey. The wrong choice shows the network objects at a size that it never saw.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import torch.nn.functional as F
+from torch import Tensor
+
+PREVIEW = (128, 128)
+"""The size at which an image's content is measured."""
+
+_REPEATS_BELOW, _ONE_SCENE_ABOVE = -0.1, 0.1
+"""Limits on the growth of contrast from a 32 × 32 grid to a 4 × 4 grid."""
+_FINE_DETAIL_BELOW = 0.12
+"""A limit on the growth of contrast from the preview to a 32 × 32 grid."""
+_UPRIGHT_RATIO = 4
+_MOST_DISTORTION = 2
+
+
+def choose_scale(
+    preview: Tensor, size: tuple[int, int], originals: tuple[int, int], upright: Callable[[], bool]
+) -> Literal["whole", "tiles"] | None:
+    """The way that the evidence supports, or None if it supports neither.
+
+    `preview` is the encoded image, (1, C, *PREVIEW). `size` is the image's own, and `originals` the training files'.
+    `upright` says whether the model learnt from upright views, and is called only if that matters.
+    """
+    coarse, fine = _contrast_growth(preview, 32, 4), _contrast_growth(preview, PREVIEW[0], 32)
+    if coarse < _REPEATS_BELOW or fine < _FINE_DETAIL_BELOW:
+        return "tiles"
+    distortion = (size[1] / size[0]) / (originals[1] / originals[0])
+    if max(distortion, 1 / distortion) > _MOST_DISTORTION:
+        return None if upright() else "tiles"
+    # A survey of a coast has large regions too, so the content alone is no reason to shrink it.
+    return "whole" if coarse > _ONE_SCENE_ABOVE and upright() else None
+
+
+def is_upright(run: Callable[[Tensor], Tensor], values: Tensor) -> bool:
+    """Whether turning the input upside down changes the prediction far more than mirroring it does.
+
+    That holds for a network that learnt from whole views with a top and a bottom, and not for views from above.
+    `run` maps `values`, (1, C, H, W), to the network's output.
+    """
+    plain, mirrored, inverted = (F.adaptive_avg_pool2d(run(values.flip(axes)).flip(axes), 4) for axes in ([], [3], [2]))
+    return bool((inverted - plain).abs().mean() > _UPRIGHT_RATIO * (mirrored - plain).abs().mean())
+
+
+def _contrast_growth(image: Tensor, fine: int, coarse: int) -> float:
+    """The exponent with which the contrast between neighbouring cells grows, from one grid to a coarser one.
+
+    It is positive where there are regions as large as the coarse cells, and negative where small things average out.
+    """
+
+    def contrast(cells: int) -> float:
+        grid = F.adaptive_avg_pool2d(image, cells)
+        return float(grid.diff(dim=2).abs().mean() + grid.diff(dim=3).abs().mean()) + 1e-9
+
+    return math.log(contrast(coarse) / contrast(fine)) / math.log(fine / coarse)
