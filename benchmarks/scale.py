@@ -1,4 +1,4 @@
-"""How `prepare`'s time and training's memory grow with the number of scenes.
+"""How `prepare`'s time, with its hold-out, and training's memory grow with the number of scenes.
 
 python benchmarks/scale.py WORK
 """
@@ -14,8 +14,11 @@ import PIL.Image
 import torch
 import typer
 from tables import table
-from trials import CPU, sharded
+from trials import CPU
 
+from fewpair.components.data.config import DataConfig
+from fewpair.components.data.layouts import list_scenes
+from fewpair.components.data.prepare import prepare
 from fewpair.components.models.table import MODELS, resolve
 from fewpair.components.training.loop import Training
 from fewpair.components.training.setup import build_model
@@ -27,13 +30,13 @@ MODALITIES = {"photo": {"kind": "image"}, "labels": {"kind": "labels"}}
 
 
 def write(root: Path, count: int) -> None:
-    """Hard links to a hundred scenes, in folders of a hundred."""
+    """Scenes that all differ, in folders of a hundred. The label maps are hard links to the first hundred."""
     rng = np.random.default_rng(0)
     for index in range(count):
         for name, shape, levels in (("photo", (8, 8, 3), 256), ("labels", (8, 8), 5)):
             path = root / name / str(index // 100) / f"{index % 100}.png"
             path.parent.mkdir(parents=True, exist_ok=True)
-            if index < 100:
+            if index < 100 or name == "photo":
                 PIL.Image.fromarray(rng.integers(0, levels, shape, np.uint8)).resize((SIDE, SIDE), 0).save(path)
             else:
                 path.hardlink_to(root / name / "0" / path.name)
@@ -57,7 +60,9 @@ def main(work: Path) -> None:
     for count in COUNTS:
         write(raw := work / f"raw{count}", count)
         start = time.monotonic()
-        shards = sharded(work / f"shards{count}", {"path": str(raw), "size": SIDE, "modalities": MODALITIES})
+        config = DataConfig.model_validate({"path": str(raw), "size": SIDE, "modalities": MODALITIES})
+        (shards := work / f"shards{count}").mkdir()
+        prepare(config, list_scenes(config, Path()), shards)
         seconds = time.monotonic() - start
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             rows[f"{count:,}"] = {"seconds": seconds} | fresh.submit(memory, shards, count).result()

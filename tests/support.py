@@ -81,10 +81,10 @@ def write_streets(root, counts=(12, 4, 4), size=(32, 32)):
     return root
 
 
-def shard(root, folder, modalities=MODALITIES, **settings):
+def shard(root, folder, modalities=MODALITIES, previous=None, **settings):
     config = DataConfig(**{"path": str(root), "size": 32, "modalities": modalities, **settings})
     folder.mkdir()
-    return prepare(config, list_scenes(config, Path()), folder)
+    return prepare(config, list_scenes(config, Path()), folder, previous=previous)
 
 
 def tiny_config(model="hybrid", **settings):

@@ -1,15 +1,17 @@
 """One scene's files, checked and brought to the stored size."""
 
-import hashlib
+import math
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import UserError
+from ..modalities.files import MAX_VALUES
 from . import shards
 from .config import DataConfig
-from .scenes import Scene
+from .scenes import Scene, printable
+from .signatures import checksum, thumbnail
 
 _ASPECT_TOLERANCE = 0.02
 
@@ -18,8 +20,8 @@ class Read(NamedTuple):
     samples: dict[str, dict[str, bytes]]
     """The members of the scene or of each of its tiles, by the name to store them under."""
     measures: dict[str, Any]
-    identity: dict[str, bytes]
-    """A hash of each image that is detailed enough to be met only once."""
+    signatures: dict[str, bytes]
+    """A thumbnail of each image and a checksum of each label or depth map, unless it is blank."""
     size: tuple[int, int]
     problems: list[str]
 
@@ -30,6 +32,9 @@ def starts(length: int, window: int, stride: int) -> list[int]:
 
 
 def read_scene(config: DataConfig, scene: Scene) -> Read:
+    if printable(scene.name) != scene.name:
+        misnamed = [f"{scene.place(name)} has a name that is not UTF-8; rename it" for name in scene.files]
+        return Read({}, {}, {}, config.stored_size, misnamed)
     decoded, problems = {}, []
     for name in scene.files:
         try:
@@ -46,16 +51,23 @@ def read_scene(config: DataConfig, scene: Scene) -> Read:
     if config.size == "native" and min(original) < config.tile:
         problems.append(f"{sizes}: smaller than a tile; lower `data.tile` from {config.tile}")
 
+    height, width = size = original if config.size == "native" else config.size
+    for name in shapes:
+        if math.prod(size) * (channels := decoded[name][0].shape[2]) > MAX_VALUES:
+            problems.append(
+                f"{scene.place(name)} has {channels} channels, too many to store at {width}×{height}; lower `data.size`"
+            )
+
     read = Read({}, {}, {}, original, problems)
-    for name, (pixels, picture) in decoded.items() if not problems else ():
+    for name, (full, picture) in decoded.items() if not problems else ():
         modality = config.modalities[name]
-        pixels = modality.resize(pixels, original if config.size == "native" else config.size)
+        pixels = modality.resize(full, size)
         try:
             read.measures[name] = modality.measure(pixels, picture)
         except UserError as error:
             problems.append(f"{scene.place(name)} {error}")
-        if modality.kind == "image" and len(np.unique(pixels[::4, ::4, 0])) > 16:
-            read.identity[name] = hashlib.sha1(name.encode() + pixels.tobytes(), usedforsecurity=False).digest()
+        if modality.spatial and (signature := thumbnail(pixels) if modality.kind == "image" else checksum(full)):
+            read.signatures[name] = signature
         for ending, window in _windows(config, original).items():
             part = pixels[window] if modality.spatial else pixels
             read.samples.setdefault(scene.name + ending, {})[name] = shards.encode(part)

@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,9 @@ from pathlib import Path
 from ..modalities.files import Picture, is_picture, read_picture
 
 SPLITS = ("train", "val", "test")
+RESULT_FOLDERS = ("results", "dvc_plots")
+"""The folders of a workspace into which fewpair and DVC write pictures. They are never data."""
+_WORKSPACE_MARKERS = (".fewpair", "params.yaml")
 
 
 @dataclass
@@ -30,7 +34,9 @@ class Scene:
     def place(self, modality: str) -> Path:
         """What to call its file in a message."""
         path = self.files[modality]
-        return Path(f"{path} ({modality} of {self.name})") if modality in self.readers else path
+        if modality in self.readers:
+            return Path(printable(f"{path} ({modality} of {self.name})"))
+        return path if str(path).isascii() else Path(printable(path))
 
 
 def match_key(name: str) -> str:
@@ -38,16 +44,41 @@ def match_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+def printable(path: Path | str) -> str:
+    """A file name as valid text. Bytes that are not UTF-8 are spelled out, as in `caf\\xe9.png`."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _is_passed_over(folder: Path) -> bool:
+    """Whether a folder is hidden, holds a workspace's results, or is a link to a folder above itself."""
+    if folder.name.startswith(".") or folder.name == "__MACOSX":
+        return True
+    if folder.name in RESULT_FOLDERS and any(folder.with_name(name).exists() for name in _WORKSPACE_MARKERS):
+        return True
+    return folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not _hidden(path.name))
+    """The folders in a folder that may hold data."""
+    with os.scandir(folder) as entries:
+        folders = [Path(entry) for entry in entries if not entry.is_file(follow_symlinks=False)]
+    return sorted(path for path in folders if path.is_dir() and not _is_passed_over(path))
 
 
 def pictures_in(folder: Path) -> Iterator[Path]:
-    """Every picture below a folder, in a fixed order."""
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not _hidden(name))
-        yield from filter(is_picture, (Path(parent, name) for name in sorted(files)))
+    """Every picture below a folder, in a fixed order.
+
+    Links are followed after the real folders, and a folder that is reached by several paths is read only once.
+    """
+    tops, seen = deque([folder]), set()
+    while tops:
+        for parent, names, files in os.walk(tops.popleft()):
+            real = Path(parent).resolve()
+            if real in seen or real in folder.resolve().parents:
+                names.clear()
+                continue
+            seen.add(real)
+            folders = [path for name in sorted(names) if not _is_passed_over(path := Path(parent, name))]
+            tops.extend(path for path in folders if path.is_symlink())
+            names[:] = [path.name for path in folders]
+            yield from filter(is_picture, (Path(parent, name) for name in sorted(files)))

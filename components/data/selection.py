@@ -24,6 +24,8 @@ class Selection(NamedTuple):
     than one: a scene that has two of them keeps both."""
     further_tiles: int = 0
     """How many of `pairs` are not the first tile of their scene."""
+    further_unpaired_tiles: int = 0
+    """The same, among the entries that are seen only as unpaired images."""
 
     @property
     def pair_count(self) -> int:
@@ -32,7 +34,8 @@ class Selection(NamedTuple):
     @property
     def extra(self) -> int:
         """How many scenes are seen only as unpaired images."""
-        return len({scene for scenes in self.unpaired.values() for scene in scenes} - set(self.pairs))
+        entries = {entry for stream in self.unpaired.values() for entry in stream} - set(self.pairs)
+        return len(entries) - self.further_unpaired_tiles
 
 
 def read_names(path: Path) -> tuple[str, ...]:
@@ -79,12 +82,14 @@ def select(
         if i not in paired:
             for group in [(name,) for name in has] if i in whole or not has else [together]:
                 groups[group].append(i)
+    only_unpaired = {i for stream in streams.values() for i in stream} - paired
     # A modality with no unpaired images of its own borrows the pairs' halves.
     return Selection(
         chosen,
         {name: scenes or chosen for name, scenes in streams.items()},
         dict(sorted(groups.items())),
         len(chosen) - len(names),
+        len(only_unpaired) - len({entries[i].scene for i in only_unpaired}),
     )
 
 

@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 
 class Split(BaseModel):
     groups: dict[str, int]
-    """How many scenes have each set of modalities."""
+    """How many scenes have each set of modalities. A scene that is stored as tiles counts once."""
     shards: dict[str, str]
     """The SHA-256 of each archive."""
 
@@ -112,9 +112,10 @@ class SplitWriter:
             places[modality] = (self._writer.tarstream.offset - padded, len(data), zlib.crc32(data))
         self._entries.append(Entry(name, Path(self._file.name).name, places))
         if self._writer.tarstream.offset >= self._shard_bytes:
-            self._close_shard()
+            self.close()
 
-    def _close_shard(self) -> None:
+    def close(self) -> None:
+        """End the current archive, if one is open."""
         if self._file is not None:
             self._writer.close()
             self._file.close()
@@ -124,7 +125,7 @@ class SplitWriter:
             self._file = None
 
     def finish(self) -> Split:
-        self._close_shard()
+        self.close()
         write_json(self._folder / f"{self._split}.index.json", self._entries, indent=None)
-        groups = Counter("+".join(entry.members) for entry in self._entries)
+        groups = Counter({entry.scene: "+".join(entry.members) for entry in self._entries}.values())
         return Split(groups=dict(sorted(groups.items())), shards=self._hashes)

@@ -1,11 +1,13 @@
 """Picture files to arrays of height × width × channels, and back, with no loss of depth or channels."""
 
+import math
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from ..errors import UserError
 
@@ -13,7 +15,9 @@ TIFF = (".tif", ".tiff")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".ppm", ".pgm", ".npy", *TIFF)
 PHOTO_SUFFIXES = (".png", *TIFF, ".jpg", ".jpeg", ".webp", ".bmp")
 """What an 8-bit picture may be written as."""
-MAX_PIXELS = 2**28
+MAX_PIXELS, MAX_CHANNELS = 2**28, 4096
+MAX_VALUES = 4 * MAX_PIXELS
+"""The limit on height × width × channels."""
 Image.MAX_IMAGE_PIXELS = None  # MAX_PIXELS stands in for Pillow's limit, which real aerial tiles pass.
 
 _GEO_TAGS, _NODATA_TAG = (33550, 33922, 34264, 34735, 34736, 34737), 42113
@@ -61,17 +65,20 @@ def is_picture(path: Path) -> bool:
 def read_picture(path: Path) -> Picture:
     try:
         if path.suffix.lower() == ".npy":
-            return from_array(np.atleast_2d(np.load(path, allow_pickle=False)))
+            mapped = np.lib.format.open_memmap(path, "r")  # Only the header is read until the shape is checked.
+            return Picture(np.array(from_array(np.atleast_2d(mapped)).pixels))
         if path.suffix.lower() in TIFF:
             return _read_tiff(path)
         with Image.open(path) as image:
-            _check_size(image.height, image.width)
+            check_shape((image.height, image.width))
             if image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0].args):
                 import imagecodecs  # Pillow would keep only the top 8 bits.
 
                 pixels = imagecodecs.png_decode(path.read_bytes())
+                pixels = _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
                 return from_array(pixels)._replace(alpha=pixels.shape[-1] in (2, 4))
-            return from_pillow(image, in_place=True)
+            picture = from_pillow(image, in_place=True)
+            return picture._replace(lossy=_is_lossy_webp(path)) if image.format == "WEBP" else picture
     except UserError:
         raise
     except Exception as error:  # Each decoder fails in its own way.
@@ -80,6 +87,7 @@ def read_picture(path: Path) -> Picture:
 
 def from_pillow(image: Image.Image, in_place: bool = False) -> Picture:
     """`in_place` spares a copy, and may rotate the image that was given."""
+    check_shape((image.height, image.width))
     lossy = image.format in ("JPEG", "MPO")
     if in_place:
         ImageOps.exif_transpose(image, in_place=True)
@@ -98,6 +106,7 @@ def from_pillow(image: Image.Image, in_place: bool = False) -> Picture:
 def from_array(array: np.ndarray) -> Picture:
     if array.ndim not in (2, 3) or array.size == 0 or array.dtype.kind not in "buif":
         raise UserError(f"expected numbers of height × width (× channels), not {array.dtype} of shape {array.shape}")
+    check_shape(array.shape)
     array = array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("="), copy=False)
     return Picture(np.atleast_3d(array))
 
@@ -107,7 +116,7 @@ def _read_tiff(path: Path) -> Picture:
 
     with tifffile.TiffFile(path) as file:
         series, page = file.series[0], file.pages.first
-        _check_size(page.imagelength, page.imagewidth)
+        check_shape((page.imagelength, page.imagewidth, series.size // (page.imagelength * page.imagewidth)))
         tags = (page.tags[code] for code in _GEO_TAGS if code in page.tags)
         geo: dict[str, Any] = {
             "georeferencing": tuple((tag.code, tag.dtype, tag.count, tag.value, True) for tag in tags),
@@ -117,9 +126,32 @@ def _read_tiff(path: Path) -> Picture:
             with Image.open(path) as image:
                 return from_pillow(image)._replace(**geo)
         pixels = np.moveaxis(series.asarray(), [series.axes.index("Y"), series.axes.index("X")], [0, 1])
+        if not geo["georeferencing"]:  # GeoTIFF's coordinates refer to the rows and columns as they are stored.
+            pixels = _upright(pixels, page.tags.valueof(ExifTags.Base.Orientation.value, 1))
         # Writers tag any fourth channel as alpha, so it is taken for transparency only where it is fully opaque.
         alpha = pixels.dtype == np.uint8 and pixels.shape[2:] in ((2,), (4,)) and bool((pixels[..., -1] == 255).all())
         return from_array(pixels)._replace(alpha=alpha, lossy=page.compression == tifffile.COMPRESSION.JPEG, **geo)
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Apply an EXIF orientation, from 1 to 8, to pixels of any type and number of channels."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return pixels if orientation == 1 else np.ascontiguousarray(pixels)
+
+
+def _is_lossy_webp(path: Path) -> bool:
+    """Pillow does not say. The pixels are in a chunk called `VP8 ` if they are lossy, and `VP8L` if not."""
+    with path.open("rb") as file:
+        file.seek(12)
+        while (header := file.read(8)) and header[:4] not in (b"VP8 ", b"VP8L"):
+            length = int.from_bytes(header[4:], "little")
+            file.seek(length + length % 2, 1)
+    return header[:4] == b"VP8 "
 
 
 def is_georeferenced(tiff: Path) -> bool:
@@ -130,9 +162,15 @@ def is_georeferenced(tiff: Path) -> bool:
     return False
 
 
-def _check_size(height: int, width: int) -> None:
+def check_shape(shape: Sequence[int]) -> None:
+    """Refuse a height × width (× channels) that is too large to hold in memory."""
+    height, width, channels = (*shape, 1)[:3]
     if height * width > MAX_PIXELS:
         raise UserError(f"has {width}×{height} pixels, and the limit is {MAX_PIXELS:,}")
+    if channels > MAX_CHANNELS:
+        raise UserError(f"has {channels:,} channels or pages, and the limit is {MAX_CHANNELS:,}")
+    if math.prod(shape) > MAX_VALUES:
+        raise UserError(f"has {width}×{height} pixels of {channels} channels, and the limit is {MAX_VALUES:,} values")
 
 
 def lossless_suffixes(dtype: str, channels: int) -> tuple[str, ...]:

@@ -110,6 +110,25 @@ def test_the_folders_of_pix2pix_cyclegan_and_pix2pixhd(tmp_path, folders, groups
     assert initialised(tmp_path / "raw")[1]["train"] == groups
 
 
+@pytest.mark.parametrize(("data", "workspace"), [("data", "."), (".", "."), (".", "ws")])
+@pytest.mark.parametrize("paired_in_one_file", [True, False])
+def test_what_a_workspace_writes_is_never_taken_for_data(tmp_path, data, workspace, paired_in_one_file):
+    data, workspace = tmp_path / data, tmp_path / workspace
+    if paired_in_one_file:
+        side_by_side(data)
+    else:
+        for seed, name in enumerate("AB"):
+            save(data / name / "1.png", noise(seed))
+    run_init(workspace, data, None, None)
+    first = prepared(workspace)[0].manifest
+    for name in ("results/run/grid.png", "dvc_plots/static/grid.png"):
+        save(workspace / name, noise())
+    assert prepared(workspace)[0].manifest == first
+    (workspace / "params.yaml").unlink()
+    run_init(workspace, data, None, None)
+    assert list(Params.load(workspace).data.modalities) == ["A", "B"]
+
+
 def test_cityscapes(tmp_path):
     cityscapes(tmp_path / "raw")
     store, groups = initialised(tmp_path / "raw")

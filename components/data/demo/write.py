@@ -1,6 +1,5 @@
 """Write the demo's scenes as a folder of files, laid out as a user's would be."""
 
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from ...hardware import cores
 from ...modalities.files import Picture, write_picture
+from ..workers import worker_pool
 from .render import render
 
 SCENES = {"train": 300, "val": 32, "test": 48}
@@ -33,7 +33,7 @@ def write_demo(folder: Path, size: tuple[int, int]) -> None:
         for modality in MODALITIES:
             (folder / split / modality).mkdir(parents=True, exist_ok=True)
     scenes = [(split, number) for split, count in SCENES.items() for number in range(count)]
-    with ProcessPoolExecutor(cores()) as pool:
+    with worker_pool(cores()) as pool:
         list(pool.map(partial(_write_scene, folder, size), scenes, chunksize=8))
 
 

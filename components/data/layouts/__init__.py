@@ -14,11 +14,11 @@ from .side_by_side import SideBySide
 
 
 def layout_of(source: Source, base: Path) -> Layout:
-    """A relative path is taken from `base`."""
+    """A relative path is taken from `base`, the workspace."""
     root = base / Path(source.path).expanduser()
     if not root.is_dir():
         raise UserError(f"the data folder {root} does not exist")
-    layouts = (kind(root, source) for kind in (Cityscapes, Mapillary, Nyu, SideBySide, Folders))
+    layouts = (kind(root, source, base) for kind in (Cityscapes, Mapillary, Nyu, SideBySide, Folders))
     return next(layout for layout in layouts if layout.fits())
 
 

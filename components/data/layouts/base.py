@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from ...errors import UserError, listing
 from ...modalities.files import Picture
 from ..config import Source
-from ..scenes import Scene, match_key
+from ..scenes import RESULT_FOLDERS, Scene, match_key, printable, subfolders
 
 UNPAIRED = "unpaired"
 
@@ -29,8 +29,13 @@ class Found(NamedTuple):
 class Layout(ABC):
     title: ClassVar[str]
 
-    def __init__(self, root: Path, source: Source) -> None:
+    def __init__(self, root: Path, source: Source, workspace: Path) -> None:
         self.root, self.source = root, source
+        self._results = {workspace.resolve() / name for name in RESULT_FOLDERS}
+
+    def top_folders(self) -> list[Path]:
+        """The root's folders, less those that the workspace writes its results to, or will once it is made."""
+        return [path for path in subfolders(self.root) if self.root.resolve() / path.name not in self._results]
 
     @abstractmethod
     def fits(self) -> bool: ...
@@ -53,7 +58,7 @@ class Layout(ABC):
             name = name if matched and not self.source.unpaired else f"{UNPAIRED}/{modality}/{name}"
             scene = scenes.setdefault((split, match_key(name)), Scene(unicodedata.normalize("NFC", name), split))
             if scene.files.setdefault(modality, path) != path:
-                clashes.append(f"{scene.files[modality]} and {path}")
+                clashes.append(printable(f"{scene.files[modality]} and {path}"))
             if reader:
                 scene.readers[modality] = reader
         if clashes:

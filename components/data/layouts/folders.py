@@ -40,7 +40,7 @@ class Folders(Layout):
 
     def _folders(self) -> Iterator[_Folder]:
         for split, parent in [*splits_in(self.root), ("train", self.root)]:
-            for path in subfolders(parent):
+            for path in self.top_folders() if parent == self.root else subfolders(parent):
                 if path.name.lower() == UNPAIRED:
                     yield from (_Folder(split, inner.name, inner, matched=False) for inner in subfolders(path))
                 elif parent != self.root:
@@ -91,5 +91,5 @@ def unmatched_hint(scenes: Sequence[Scene]) -> str | None:
     lone = {scene.group: scene for scene in scenes if f"{UNPAIRED}/" not in scene.name}
     if len(lone) < 2 or any("+" in group for group in lone):
         return None
-    examples = " and ".join(str(path) for scene in lone.values() for path in scene.files.values())
+    examples = " and ".join(str(scene.place(name)) for scene in lone.values() for name in scene.files)
     return f"No pairs were found: a pair's files need the same name, and these differ, such as {examples}."

@@ -25,7 +25,9 @@ class SideBySide(Layout):
 
     def fits(self) -> bool:
         splits = [folder for _, folder in splits_in(self.root)]
-        if any(subfolders(folder) for folder in splits) or len(subfolders(self.root)) > len(splits):
+        others = [folder for folder in self.top_folders() if folder not in splits]
+        others += [inner for folder in splits for inner in subfolders(folder)]
+        if any(any(pictures_in(folder)) for folder in others):
             return False
         return any(is_picture(path) for folder in splits for path in folder.iterdir())
 

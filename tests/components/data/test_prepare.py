@@ -259,6 +259,8 @@ def test_native_tiles_keep_every_pixel_and_count_as_their_scene(tmp_path):
     assert select(entries, ["photo", "labels"], ("b.png",), 0, "none").pairs == list(range(6, 12))
     one = select(entries, ["photo", "labels"], 1, 0, "none")
     assert (one.pair_count, len(one.pairs)) == (1, 6)
+    assert Manifest.load(tmp_path / "out").splits["train"].groups == {"labels+photo": 2}
+    assert select(entries, ["photo", "labels"], 1, 0, "disjoint").extra == 1
 
 
 def test_nodata_is_no_level_no_class_and_no_depth(tmp_path):
