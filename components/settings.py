@@ -5,16 +5,17 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError, model_validator
 
-from .errors import UserError, unknown
+from .errors import UserError, shortened, shown, unknown
 
 T = TypeVar("T", bound=BaseModel)
+_LONGEST_MESSAGE = 800
 
 
 def _square(value: Any) -> Any:
     if isinstance(value, int):
         return value, value
     if not isinstance(value, list | tuple) or len(value) != 2:
-        raise ValueError(f"expected [height, width] or one number, not {value!r}")
+        raise ValueError(f"expected [height, width] or one number, not {shown(value)}")
     return value
 
 
@@ -52,14 +53,15 @@ def parse(schema: type[T], values: Any, where: str) -> T:
         return schema.model_validate(values)
     except ValidationError as error:
         fault = error.errors()[0]
-        key = ".".join(str(part) for part in (where, *fault["loc"]) if part != "")
+        key = ".".join(shortened(part) for part in (where, *fault["loc"]) if part != "")
         message = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "missing":
             message = "this key is required"
         elif fault["type"] in ("model_type", "dict_type"):
-            message = f"expected keys and values, not {fault['input']!r}"
+            message = f"expected keys and values, not {shown(fault['input'])}"
         elif fault["type"] != "value_error" and not isinstance(fault["input"], Mapping):
-            message += f", not {fault['input']!r}"
+            message += f", not {shown(fault['input'])}"
+        message = shortened(message, _LONGEST_MESSAGE)
         raise UserError(f"{key}: {message}" if key else message) from None
 
 

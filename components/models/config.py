@@ -1,5 +1,6 @@
 """The settings that every run has. Each model's config adds its own."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -13,12 +14,40 @@ from pydantic import (
 )
 
 from ..data.augment import AugmentConfig
+from ..data.config import MAX_SIDE
 from ..data.selection import Pairs, Unpaired
-from ..errors import unknown
+from ..errors import shown, unknown
 from ..hardware import Precision
 from ..modalities import Encoding
 from ..networks.weights import VGGS
 from ..settings import Settings, Size
+
+MAX_SEED = 10**14
+"""The loop multiplies a seed by 65,537, and PyTorch's generators take 64 bits."""
+_LARGEST = {
+    "seed": MAX_SEED,
+    "pair_seed": 2**64,
+    "zoom": 1000,
+    **dict.fromkeys(["size", "crop"], MAX_SIDE),
+    **dict.fromkeys(["blocks", "enhancer_blocks"], 1000),
+    **dict.fromkeys(["width", "hidden", "latent", "condition"], 2**16),
+    **dict.fromkeys(["batch_size", "validations", "pool", "conditional_pool"], 10**6),
+}
+"""Upper bounds by key, at any depth of any model's settings. They refuse only what no machine could train."""
+_LARGEST_OTHER = 10**12
+
+
+def _check_bounds(value: Any, path: tuple[str, ...] = ()) -> None:
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            _check_bounds(inner, (*path, key))
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            _check_bounds(inner, path)
+    elif isinstance(value, int | float):
+        largest = _LARGEST_OTHER if path[0] == "lambdas" else _LARGEST.get(path[-1], _LARGEST_OTHER)
+        if value > largest:
+            raise ValueError(f"`{'.'.join(path)}` may be {largest:,} at most, not {shown(value)}")
 
 
 class Lambdas(Settings):
@@ -82,7 +111,7 @@ class RunConfig(Settings):
     def _pairs(cls, value: Any) -> Any:
         if isinstance(value, list | tuple) or value == "all" or (type(value) is int and value >= 0):
             return value
-        raise ValueError(f'expected "all", a whole number from 0 up, or a file of scene names, not {value!r}')
+        raise ValueError(f'expected "all", a whole number from 0 up, or a file of scene names, not {shown(value)}')
 
     @field_validator("unpaired", mode="before")
     @classmethod
@@ -100,6 +129,7 @@ class RunConfig(Settings):
                 raise ValueError(f"`unpaired` has an {unknown('modality', name, self.modalities)}")
         if not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError("`betas` must be at least 0 and below 1")
+        _check_bounds(self.model_dump())
         return self
 
     def label_encoding(self) -> Encoding:
