@@ -4,10 +4,12 @@ import io
 import re
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 import PIL.Image
 
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 _MAIN_SETTINGS = ("model", "preset", "modalities", "pairs", "steps", "seed", "lambdas")
 _STEP, _COMPLETE, _SCORES = "fewpair.step", "fewpair.complete", "fewpair.scores"
+_SQLITE = "sqlite:///"
+_LONGEST_KEY, _LONGEST_IMAGE_KEY = 250, 120
 
 
 def flatten(values: Mapping[str, Any], separator: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -34,13 +38,21 @@ def flatten(values: Mapping[str, Any], separator: str, prefix: str = "") -> Iter
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def explained(uri: str) -> Iterator[None]:
+    """Turn an error of the MLflow at `uri` into a message."""
     try:
         yield
     except UserError:
         raise
     except Exception as error:  # MLflow passes on the errors of HTTP, SQL and each artifact store.
-        raise UserError(f"MLflow cannot be used; check `compute.tracking`. {str(error)[:400]}") from None
+        if uri.startswith(_SQLITE):
+            problem = (
+                f"the MLflow database {unquote(uri.removeprefix(_SQLITE))} cannot be used. Check that its disk has "
+                "room and can be written to. If the file is damaged, move it away: no model is stored in it"
+            )
+        else:
+            problem = "MLflow cannot be used; check `compute.tracking` or MLFLOW_TRACKING_URI"
+        raise UserError(f"{problem}. {str(error)[:400]}") from None
 
 
 class TrackedRun:
@@ -58,10 +70,12 @@ class TrackedRun:
         from mlflow.entities import Metric, Param, RunTag
 
         now = int(time.time() * 1000)
-        points = [(_legal(key), value, step) for step, values in metrics for key, value in flatten(values, "/")]
+        points = [(key, value, step) for step, values in metrics for key, value in flatten(values, "/")]
+        legal = _metric_keys({key for key, _, _ in points})
+        points = [(legal[key], value, step) for key, value, step in points]
         texts = {key: value for key, value, _ in points if isinstance(value, str)}
         texts |= {key: str(value) for key, value in (tags or {}).items()}
-        with explained():
+        with explained(self._client.tracking_uri):
             self._client.log_batch(
                 self.id,
                 [Metric(key, value, now, step) for key, value, step in points if key not in texts],
@@ -71,15 +85,15 @@ class TrackedRun:
         self.tags |= texts
 
     def file(self, path: Path) -> None:
-        with explained():
+        with explained(self._client.tracking_uri):
             self._client.log_artifact(self.id, str(path))
 
     def folder(self, path: Path, name: str) -> None:
-        with explained():
+        with explained(self._client.tracking_uri):
             self._client.log_artifacts(self.id, str(path), name)
 
     def set_status(self, status: str) -> None:
-        with explained():
+        with explained(self._client.tracking_uri):
             if status == "RUNNING":
                 self._client.update_run(self.id, status)
             else:
@@ -99,7 +113,7 @@ class TrackedRun:
         if isinstance(config.pairs, tuple):
             params["pairs"] = len(config.pairs)
         self.log(params=params | {"data_hash": work.inputs.data_hash})
-        with explained():
+        with explained(self._client.tracking_uri):
             self._client.log_dict(self.id, settings, "settings.json")
         self.set_status("RUNNING")
 
@@ -129,11 +143,11 @@ class TrackedRun:
     def _log_new(self, events: Iterable[Event]) -> None:
         if not (new := [event for event in events if event.step > int(self.tags.get(_STEP, 0))]):
             return
-        with explained():
+        with explained(self._client.tracking_uri):
             for event in new:
                 for route, png in event.pictures.items():
                     picture = PIL.Image.open(io.BytesIO(png))
-                    self._client.log_image(self.id, picture, key=f"samples_{route}", step=event.step, synchronous=True)
+                    self._client.log_image(self.id, picture, key=_image_key(route), step=event.step, synchronous=True)
         self.log([(event.step, event.metrics) for event in new], tags={_STEP: new[-1].step})
 
     def catch_up(self, work: Work, with_model: bool = True) -> None:
@@ -161,6 +175,21 @@ class TrackedRun:
             self.set_status("FINISHED")
 
 
-def _legal(key: str) -> str:
-    """MLflow takes a key for a path, and class names may hold anything."""
-    return re.sub(r"[^\w/ -]|(?<=/)/|/$", "_", key)[:250]
+def _metric_keys(keys: Iterable[str]) -> dict[str, str]:
+    """A legal key for each, and no two the same. MLflow takes a key for a path, and class names may hold anything."""
+    legal = {key: re.sub(r"[^\w/ -]|(?<=/)/|/$", "_", key)[:_LONGEST_KEY] for key in keys}
+    uses = Counter(legal.values())
+    return {key: own if uses[own] == 1 or own == key else _marked(own, key, _LONGEST_KEY) for key, own in legal.items()}
+
+
+def _image_key(route: str) -> str:
+    """The key of an image must be ASCII, and becomes a part of a file's name."""
+    key = f"samples_{route}"
+    legal = re.sub(r"[^\w-]", "_", key, flags=re.ASCII)[:_LONGEST_IMAGE_KEY]
+    return key if legal == key else _marked(legal, key, _LONGEST_IMAGE_KEY)
+
+
+def _marked(legal: str, original: str, limit: int) -> str:
+    """`legal`, ending in a hash that tells it from other keys which were changed to the same."""
+    ending = f"-{digest(original)[:6]}"
+    return legal[: limit - len(ending)] + ending

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 from urllib.parse import unquote, urlsplit
 
-from .database import local_database
+from filelock import FileLock
+
+from .database import ARTIFACTS, DATABASE, local_database, uri_of
 from .tracked_run import TrackedRun, explained
 from .workspace import Workspace
 
@@ -42,6 +44,12 @@ def _without_login(uri: str) -> str:
     return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
 
+def _locked(folder: Path) -> FileLock:
+    """Processes that create one database or experiment together can leave it unusable."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / "lock")
+
+
 def git_tags(folder: Path) -> dict[str, str]:
     def git(*arguments: str) -> str:
         return subprocess.run(
@@ -72,10 +80,12 @@ class Tracker:
         from mlflow import MlflowClient
 
         logging.getLogger("mlflow").setLevel(logging.ERROR)
-        with explained(), local_database(folder) as local_uri:
-            client = MlflowClient(_without_login(uri) if uri else local_uri)
+        local = uri_of(folder / DATABASE)
+        uri = uri or local
+        with explained(uri), local_database(folder) if unquote(uri) == unquote(local) else _locked(folder):
+            client = MlflowClient(_without_login(uri))
             if (found := client.get_experiment_by_name(EXPERIMENT)) is None:
-                artifacts = None if uri and uri.startswith(("http", "databricks")) else str(folder / "artifacts")
+                artifacts = None if uri.startswith(("http", "databricks")) else str(folder / ARTIFACTS)
                 return cls(client, client.create_experiment(EXPERIMENT, artifacts, _EXPERIMENT_TAGS), tags)
             if found.lifecycle_stage == "deleted":
                 client.restore_experiment(found.experiment_id)
@@ -84,7 +94,7 @@ class Tracker:
     def run(self, name: str, fingerprint: str, parent: TrackedRun | None = None) -> TrackedRun:
         identity = {"fewpair.fingerprint": fingerprint, "fewpair.name": name}
         identity |= {"mlflow.parentRunId": parent.id} if parent else {}
-        with explained():
+        with explained(self.client.tracking_uri):
             query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in identity.items())
             found = self.client.search_runs([self.experiment], query, max_results=1)
             tags = {**self.tags, **identity}
