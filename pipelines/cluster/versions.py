@@ -6,8 +6,8 @@ from importlib.metadata import PackageNotFoundError, version
 
 _SAME_MINOR = ("torch", "ray")
 _ANY_VERSION = (
-    *("filelock", "huggingface-hub", "imagecodecs", "mlflow", "optuna", "pillow", "pyarrow", "pydantic", "rich"),
-    *("ruamel.yaml", "safetensors", "tifffile", "timm", "torchmetrics"),
+    *("filelock", "huggingface-hub", "imagecodecs", "mlflow", "optuna", "pillow", "psutil", "pyarrow", "pydantic"),
+    *("rich", "ruamel.yaml", "safetensors", "tifffile", "timm", "torchmetrics"),
 )
 
 
