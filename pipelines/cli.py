@@ -4,15 +4,31 @@ import os
 import signal
 import sys
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ..components.errors import UserError
 from ..components.memory import reuse_freed_memory
 from .console import errors, redact
+from .scheduling import openmp_defaults
 from .workspace import Workspace
+
+
+class _Command(TyperCommand):
+    """Refuses an option that is given twice, of which the parser would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            if given.count(option) > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                hint = ". For several folders, give one and then list them all under `data.sources` in params.yaml"
+                raise UserError(f"{option.opts[0]} may be given only once{hint if option.name == 'data' else ''}")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Train image translators from a few aligned pairs and many unaligned images.",
@@ -20,6 +36,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+command = partial(app.command, cls=_Command)
 _STAGE = "Stages, which `dvc repro` runs in order"
 Run = Annotated[str, typer.Argument(help="A name under `runs` in params.yaml.")]
 Overwrite = Annotated[
@@ -33,7 +50,7 @@ class Device(StrEnum):
     cuda = "cuda"
 
 
-@app.command()
+@command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     data: Annotated[Path | None, typer.Option(help="Your data folder. Without it, the demo is used.")] = None,
@@ -46,7 +63,7 @@ def init(
     run_init(folder, data, ignore, pairs)
 
 
-@app.command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGE)
 def fingerprint() -> None:
     """Check params.yaml, and note each stage's settings and code for DVC."""
     from .fingerprint import write_fingerprints
@@ -54,7 +71,7 @@ def fingerprint() -> None:
     write_fingerprints(Workspace())
 
 
-@app.command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGE)
 def prepare() -> None:
     """Write the data as WebDataset shards."""
     from .prepare import run_prepare
@@ -62,7 +79,7 @@ def prepare() -> None:
     run_prepare(Workspace())
 
 
-@app.command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGE)
 def judge() -> None:
     """Fit the judge, and compute the real test images' features."""
     from .judge import run_judge
@@ -70,7 +87,7 @@ def judge() -> None:
     run_judge(Workspace())
 
 
-@app.command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGE)
 def train(run: Run) -> None:
     """Train a run, going on from its last checkpoint if it has one."""
     from .train import run_train
@@ -78,7 +95,7 @@ def train(run: Run) -> None:
     run_train(Workspace(), run)
 
 
-@app.command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGE)
 def evaluate(run: Run) -> None:
     """Score a run on the test split."""
     from .evaluate import run_evaluate
@@ -86,7 +103,7 @@ def evaluate(run: Run) -> None:
     run_evaluate(Workspace(), run)
 
 
-@app.command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGE)
 def sweep() -> None:
     """Try λs, pair counts and seeds, without repeating finished trials."""
     from .sweep.stage import run_sweep
@@ -94,7 +111,7 @@ def sweep() -> None:
     run_sweep(Workspace())
 
 
-@app.command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGE)
 def report() -> None:
     """Write results/report.html."""
     from .report.page import run_report
@@ -102,7 +119,7 @@ def report() -> None:
     run_report(Workspace())
 
 
-@app.command()
+@command()
 def translate(
     model: Annotated[Path, typer.Argument(help="A model folder, such as results/tandem/model.")],
     given: Annotated[Path, typer.Argument(metavar="IN", help="A picture, or a folder of them.")],
@@ -132,7 +149,7 @@ def translate(
     run_translate(model, given, out, options)
 
 
-@app.command()
+@command()
 def export(
     model: Annotated[Path, typer.Argument(help="A model folder.")],
     out: Annotated[Path, typer.Argument(help="A folder for the files.")],
@@ -146,7 +163,7 @@ def export(
     run_export(model, out, source, target, overwrite)
 
 
-@app.command()
+@command()
 def sample(
     model: Annotated[Path, typer.Argument(help="A model folder, such as results/vae/model.")],
     out: Annotated[Path, typer.Argument(help="A new folder.")],
@@ -167,7 +184,7 @@ def sample(
     run_sample(model, out, Request(count, seed, images, given, between, plus, minus, strength, colour), device.value)
 
 
-@app.command()
+@command()
 def suggest(
     count: Annotated[int, typer.Option(min=1, help="How many images to list.")] = 10,
     run: Annotated[str | None, typer.Option(help="The run whose modalities to pair. Unset, the first.")] = None,
@@ -181,7 +198,7 @@ def suggest(
     run_suggest(Workspace(), count, run, source, out, overwrite)
 
 
-@app.command()
+@command()
 def submit(
     address: Annotated[str, typer.Option(metavar="URL", help="The Ray dashboard, such as http://head:8265.")],
     targets: Annotated[list[str] | None, typer.Argument(help="Runs or DVC stages. Without any, all of them.")] = None,
@@ -190,6 +207,8 @@ def submit(
     stop: Annotated[bool, typer.Option("--stop", help="Stop this workspace's running job.")] = False,
 ) -> None:
     """Train and sweep on a Ray cluster, or attach to the job that is doing so, and bring the results back."""
+    if status + stop + bool(targets or detach) > 1:
+        raise UserError("--status and --stop each stand alone: they take no targets, no --detach, and not each other")
     from .submit import run_status, run_stop, run_submit
 
     if stop:
@@ -200,7 +219,7 @@ def submit(
         run_submit(Workspace(), address, targets or [], detach)
 
 
-@app.command()
+@command()
 def ui(
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="Unset, it is 5000 or any free one.")] = None,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
@@ -211,7 +230,7 @@ def ui(
     run_ui(Workspace(), port, browser)
 
 
-@app.command()
+@command()
 def models() -> None:
     """List the models, their presets and their λs."""
     from .catalogue import run_models
@@ -219,7 +238,7 @@ def models() -> None:
     run_models()
 
 
-@app.command()
+@command()
 def download() -> None:
     """Fetch the pretrained weights now, for use with no network."""
     from .catalogue import run_download
@@ -229,6 +248,7 @@ def download() -> None:
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.update(openmp_defaults())
     reuse_freed_memory()
     # Unwind on a scheduler's notice or a closed terminal as on Ctrl-C, so that child processes are ended.
     for notice in (signal.SIGTERM, signal.SIGHUP):

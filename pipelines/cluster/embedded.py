@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...components.hardware import cores
+from ..scheduling import worker_environment
 
 _LONGEST_TEMP_PATH = 24
 """Ray puts Unix sockets, whose paths are limited, deep inside its temporary folder."""
@@ -71,6 +72,7 @@ def embedded_ray(cpus: int = 0) -> Iterator[None]:
         real_home, real_python = str(Path.home()), sys.executable
         sys.executable = _plain_python(Path(scratch))
         os.environ.update(private_environment(Path(scratch)))
+        os.environ.update(worker_environment())
         on_notice = signal.getsignal(signal.SIGTERM)
         import ray
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import shutil
 import tempfile
 import time
@@ -16,6 +17,7 @@ from typing import Any
 from ...components.errors import UserError
 from ...components.stored import write_json
 from ..console import say, warn
+from ..scheduling import BRIEF_SPIN, NICENESS, WAITING
 from ..tracking import QUIET_MLFLOW
 from ..workspace import Workspace
 from .embedded import QUIET_RAY
@@ -76,10 +78,12 @@ class Jobs:
             package = Path(__file__).parents[2]
             shutil.copytree(package, Path(folder, _PACKAGE), ignore=shutil.ignore_patterns("__pycache__", "templates"))
             write_json(Path(folder, SPEC), spec)
+            # Ray overwrites this variable in a job's runtime environment, so it travels on the command line.
+            niceness = f"{NICENESS}={shlex.quote(os.environ[NICENESS])} " if NICENESS in os.environ else ""
             return self._client.submit_job(
-                entrypoint=f"python -u -c 'from {__package__}.job import main; main()'",
+                entrypoint=f"{niceness}python -u -c 'from {__package__}.job import main; main()'",
                 submission_id=f"fewpair-{uuid.uuid4().hex[:12]}",
-                runtime_env={"working_dir": folder, "env_vars": QUIET_RAY | QUIET_MLFLOW},
+                runtime_env={"working_dir": folder, "env_vars": QUIET_RAY | QUIET_MLFLOW | _own_waiting()},
                 metadata={"workspace": self._owner, "plan": plan},
             )
 
@@ -114,6 +118,12 @@ class Jobs:
             if ended:
                 return None if info.status == "SUCCEEDED" else "the job was stopped; submit again to carry on"
             time.sleep(1)
+
+
+def _own_waiting() -> dict[str, str]:
+    """The user's OpenMP settings. fewpair's defaults are left to the job, so that the cluster's own come first."""
+    waiting = {name: os.environ[name] for name in WAITING if name in os.environ}
+    return {} if waiting == BRIEF_SPIN else waiting
 
 
 def _knock(address: str) -> None:
