@@ -13,6 +13,8 @@ from ..networks.weights import VGG16
 from .scoring import Comparison
 
 COMPARISONS = ("ssim", "lpips")
+_SMALLEST_VGG_SIDE = 16
+"""It halves an image four times before its last block."""
 
 
 def _spatial_mean(maps: Tensor, weights: Tensor | None) -> Tensor:
@@ -46,7 +48,10 @@ class Lpips(Frozen):
 
     def forward(self, prediction: Tensor, truth: Tensor, weights: Tensor | None = None) -> Tensor:
         """`weights` (N, 1, H, W) says how much each pixel counts."""
-        images = imagenet_normalise(torch.cat([prediction, truth])).contiguous(memory_format=torch.channels_last)
+        images = imagenet_normalise(torch.cat([prediction, truth]))
+        if min(images.shape[2:]) < _SMALLEST_VGG_SIDE:
+            images = F.interpolate(images, [max(side, _SMALLEST_VGG_SIDE) for side in images.shape[2:]])
+        images = images.to(torch.float32, memory_format=torch.channels_last)
         with autocast(images.device):
             layers = self.vgg(images)
         distances = []

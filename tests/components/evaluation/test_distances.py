@@ -46,3 +46,10 @@ def test_lpips_matches_torchmetrics_on_the_same_weights():
     first, second = torch.rand(2, 3, 3, 48, 48, generator=torch.Generator().manual_seed(0)) * 2 - 1
     with torch.no_grad():
         torch.testing.assert_close(Lpips()(first, second), reference(first, second).flatten(), rtol=0.01, atol=0)
+
+
+@pytest.mark.slow
+def test_lpips_takes_images_that_are_smaller_than_vggs_stride():
+    first, second = torch.rand(2, 1, 3, 8, 12, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    lpips = Lpips()
+    assert lpips(first, first).item() == 0 < lpips(first, second).item()
