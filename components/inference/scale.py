@@ -19,25 +19,28 @@ _REPEATS_BELOW, _ONE_SCENE_ABOVE = -0.1, 0.1
 _FINE_DETAIL_BELOW = 0.12
 """A limit on the growth of contrast from the preview to a 32 × 32 grid."""
 _UPRIGHT_RATIO = 4
-_MOST_DISTORTION = 2
+"""The least ratio between the effects of inverting and of mirroring, for a network that learnt upright views."""
+_SAME_SHAPE, _MOST_DISTORTION = 1.1, 2
+"""Limits on the ratio between the aspect ratios of the image and of the training files."""
 
 
 def choose_scale(
-    preview: Tensor, size: tuple[int, int], originals: tuple[int, int], upright: Callable[[], bool]
+    preview: Tensor, size: tuple[int, int], originals: tuple[int, int], upright: bool
 ) -> Literal["whole", "tiles"] | None:
     """The way that the evidence supports, or None if it supports neither.
 
     `preview` is the encoded image, (1, C, *PREVIEW). `size` is the image's own, and `originals` the training files'.
-    `upright` says whether the model learnt from upright views, and is called only if that matters.
+    `upright` says whether the model learnt from upright views.
     """
     coarse, fine = _contrast_growth(preview, 32, 4), _contrast_growth(preview, PREVIEW[0], 32)
-    if coarse < _REPEATS_BELOW or fine < _FINE_DETAIL_BELOW:
+    stretch = (size[1] / size[0]) / (originals[1] / originals[0])
+    distortion = max(stretch, 1 / stretch)
+    if coarse < _REPEATS_BELOW:
         return "tiles"
-    distortion = (size[1] / size[0]) / (originals[1] / originals[0])
-    if max(distortion, 1 / distortion) > _MOST_DISTORTION:
-        return None if upright() else "tiles"
-    # A survey of a coast has large regions too, so the content alone is no reason to shrink it.
-    return "whole" if coarse > _ONE_SCENE_ABOVE and upright() else None
+    if upright:
+        return "whole" if coarse > _ONE_SCENE_ABOVE and distortion <= _MOST_DISTORTION else None
+    # A survey of a coast has large regions too, so here they are no reason to shrink it.
+    return "tiles" if fine < _FINE_DETAIL_BELOW or distortion > _SAME_SHAPE else None
 
 
 def is_upright(run: Callable[[Tensor], Tensor], values: Tensor) -> bool:
@@ -46,7 +49,8 @@ def is_upright(run: Callable[[Tensor], Tensor], values: Tensor) -> bool:
     That holds for a network that learnt from whole views with a top and a bottom, and not for views from above.
     `run` maps `values`, (1, C, H, W), to the network's output.
     """
-    plain, mirrored, inverted = (F.adaptive_avg_pool2d(run(values.flip(axes)).flip(axes), 4) for axes in ([], [3], [2]))
+    outputs = (run(values.flip(axes)).flip(axes) for axes in ([], [3], [2]))
+    plain, mirrored, inverted = (F.adaptive_avg_pool2d(output, 16) for output in outputs)
     return bool((inverted - plain).abs().mean() > _UPRIGHT_RATIO * (mirrored - plain).abs().mean())
 
 

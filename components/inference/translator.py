@@ -133,7 +133,7 @@ class Translator:
             return True
         source = description.modalities[route.source]
         preview = source.encode(source.to_values(source.resize(source.pixels(given), PREVIEW))[None])
-        if way := choose_scale(preview, size, originals, partial(self._learnt_upright_views, given, route)):
+        if way := choose_scale(preview, size, originals, self._learnt_upright_views(given, route)):
             return way == "tiles"
         raise UserError(
             f"has {size[1]}×{size[0]} pixels, the training files had {originals[1]}×{originals[0]}, and its scale is "
