@@ -19,6 +19,7 @@ from ...components.stored import write_json
 from ..code import code_hash
 from ..params import Sweep
 from ..tracked_run import flatten
+from ..work import Work
 from ..workspace import Workspace
 from .curve import history_of
 from .search import Group, Search, total_pairs
@@ -33,11 +34,16 @@ def model_folder(group: Group, trial: Trial) -> str:
     return f"models/{group.name}-seed{config.seed}-draw{config.pair_seed}"
 
 
+def scores_key(work: Work) -> str:
+    """Where a winner's test scores are kept. Its own fingerprint leaves out the test scenes and the scoring code."""
+    return f"{work.key}/test-{work.inputs.data_hash}-{code_hash(evaluate.__module__)}.json"
+
+
 def score_winner(trial: Trial, folder: Path, workspace: Workspace, backbones: Backbones) -> dict[str, Scores]:
     """Bring a winner's model to `folder`, and score it on the test split unless that was done on this data."""
     work = trial.work
     work.fetch_model(folder)
-    key = f"{work.key}/test-{work.inputs.data_hash}-{code_hash(evaluate.__module__)}.json"
+    key = scores_key(work)
     if not work.storage.exists(key):
         translator, judge = (
             Translator.load(folder, work.compute.device),

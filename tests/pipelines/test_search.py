@@ -22,7 +22,7 @@ from fewpair.pipelines.sweep.search import Search
 from fewpair.pipelines.work import HISTORY, RECORD, Event
 from fewpair.pipelines.workspace import Workspace
 from tests.pipelines.support import make_workspace
-from tests.support import CPU, MODALITIES, SHRUNK, TINY
+from tests.support import CPU, MODALITIES, SHRUNK, TINY, shard, write_streets
 
 RUNS = {
     name: {**SHRUNK.get(name, TINY), "model": name, "steps": 2}
@@ -202,6 +202,16 @@ def test_a_fault_of_the_machine_leaves_no_winner_and_is_tried_again(search):
     again = search(lambdas={"paired": [1, 2]})
     assert play(again)[0].lambdas == {"paired": 1}
     assert again.groups[0].winners
+
+
+def test_one_more_test_scene_trains_nothing_again_and_outdates_the_test_scores(search, tmp_path):
+    settings = {"lambdas": {"paired": {"low": 1, "high": 100}}, "trials": 4, "settings": EIGHT_STEPS}
+    play_script(before := search(**settings), crossing_curves(0))
+    shutil.rmtree(tmp_path / "data/shards")
+    shard(write_streets(tmp_path / "more", counts=(12, 4, 5)), tmp_path / "data/shards")
+    after = search(**settings)
+    assert (after.fingerprint, table(after)) == (before.fingerprint, table(before))
+    assert results.scores_key(after.groups[0].winners[0].work) != results.scores_key(before.groups[0].winners[0].work)
 
 
 def test_two_runs_with_the_same_settings_train_once(search):
