@@ -36,12 +36,13 @@ def check_leaks(config: DataConfig, scenes: Sequence[Scene], contents: Contents)
     if len({scene.split for scene in scenes}) < 2:
         return []
     sides = np.array([SPLITS.index(scene.split) for scene in scenes])
-    candidates, near = [], []
+    candidates: list[_Match] = []
+    near: set[tuple[int, int]] = set()
     for name, images in contents.images.items():
         pairs = neighbours(images.rows, NEAR, sides[images.scenes])
         likely = _nearest_to_held_out(pairs, sides[images.scenes])
         candidates += [_Match(name, scenes[images.scenes[a]], scenes[images.scenes[b]]) for a, b in likely]
-        near += [_Match(name, scenes[a], scenes[b]) for a, b in sorted(images.near(pairs))]
+        near |= images.near(pairs).keys()
     problems = [f"{match} are the same image" for match in _copies(config, candidates)]
     problems += [f"{match} are the same map" for match in _leaked_maps(config, scenes, contents)]
     if problems:
@@ -50,9 +51,11 @@ def check_leaks(config: DataConfig, scenes: Sequence[Scene], contents: Contents)
         )
     if not near:
         return []
+    # By scene name, so that the manifest does not depend on where the files lie.
+    examples = [" and ".join(f"{scenes[i].name} ({scenes[i].split})" for i in pair) for pair in sorted(near)]
     return [
         "Some scenes are very similar to scenes of another split. If they are neighbours, as frames of a video are, "
-        f"the scores will be too high:{listing([str(match) for match in near], _EXAMPLES)}"
+        f"the scores will be too high:{listing(examples, _EXAMPLES)}"
     ]
 
 

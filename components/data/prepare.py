@@ -59,7 +59,8 @@ def prepare(
         for writer in writers.values():
             stack.callback(writer.close)
         spool = _Spool(file)
-        usable, reads, problems = [], [], []
+        usable: list[Scene] = []
+        reads, problems = [], []
         for read, scene in zip(progress(_read_all(config, scenes)), scenes, strict=True):
             problems += read.problems
             if read.problems:
@@ -148,7 +149,7 @@ def _hold_out(
 ) -> list[str]:
     """Hold scenes out, and record their splits. An earlier record counts if it was made under the same settings."""
     settings = {"share": config.hold_out, "group_by": config.group_by}
-    placed = {}
+    placed: dict[str, str] = {}
     if previous and (previous / HOLD_OUT_RECORD).is_file():
         record = read_json(previous / HOLD_OUT_RECORD)
         placed = record["splits"] if record["settings"] == settings else {}

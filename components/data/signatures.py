@@ -57,7 +57,7 @@ def neighbours(rows: np.ndarray, within: float, sides: np.ndarray | None = None)
     With `sides`, only rows on different sides are compared. Large sets are searched through a forest of random
     projection trees, in O(N log N).
     """
-    found = {}
+    found: dict[tuple[int, int], float] = {}
     random = np.random.default_rng(0)
     everything = np.arange(len(rows))
     if len(rows) <= _EXHAUSTIVE_UP_TO:
@@ -107,7 +107,7 @@ def is_copy(first: np.ndarray, second: np.ndarray) -> bool:
     halves = np.minimum(first.shape[:2], second.shape[:2]) // 2
     rows, columns = np.clip(halves, _BLOCK, _COMPARED_SIDE) // _BLOCK
     size = (int(columns) * _BLOCK, int(rows) * _BLOCK)
-    greys = np.stack([_grey(pixels).resize(size, Image.Resampling.BILINEAR) for pixels in (first, second)])
+    greys = np.stack([np.asarray(_grey(pixels).resize(size, Image.Resampling.BILINEAR)) for pixels in (first, second)])
     if not (spreads := greys.std((1, 2), keepdims=True)).all():
         return False
     greys = (greys - greys.mean((1, 2), keepdims=True)) / spreads

@@ -96,15 +96,15 @@ def test_neighbouring_frames_in_the_users_splits_get_a_note(raw):
     write(raw / "train", [first], "before")
     write(raw / "test", [second], "after")
     (note,) = shard(raw, raw.with_name("out"), KINDS).notes
-    assert "before.png (train)" in note
-    assert "after.png (test)" in note
+    assert "before (train)" in note
+    assert "after (test)" in note
 
 
 def test_a_frame_in_which_one_small_thing_moved_is_no_copy(raw):
     photo = landscape(0)[0]
     photo[20:24, 30:34] = 255
     save(raw / "test/photo/later.png", photo)
-    assert "later.png" in shard(raw, raw.with_name("out"), KINDS).notes[0]
+    assert "later (test)" in shard(raw, raw.with_name("out"), KINDS).notes[0]
 
 
 @pytest.mark.parametrize("group_by", [None, r"\w+"])
