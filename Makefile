@@ -10,7 +10,7 @@ run: $(INSTALLED)  ## Run the pipeline
 test: $(INSTALLED)  ## Run every test
 	$(BIN)/pytest
 
-quick: $(INSTALLED)  ## Run the tests that need no server and no download
+quick: $(INSTALLED)  ## Run the tests that need no server
 	$(BIN)/pytest -m "not slow"
 
 check: $(INSTALLED)  ## Lint, and check types and imports

@@ -1,5 +1,6 @@
 """The `prepare` stage: the user's folders, or the demo's scenes, to shards."""
 
+from functools import partial
 from pathlib import Path
 
 from ..components.data.config import DEMO, DataConfig
@@ -47,7 +48,8 @@ def run_prepare(workspace: Workspace) -> None:
             write_demo(folder, config.size)
     scenes = list_scenes(config, workspace.state if config.path == DEMO else workspace.home)
     with replacing(workspace.shards) as folder:
-        manifest = prepare(config, scenes, folder, lambda results: progress(results, "Reading scenes", len(scenes)))
+        show_progress = partial(progress, doing="Reading scenes", total=len(scenes))
+        manifest = prepare(config, scenes, folder, show_progress, previous=workspace.shards)
         write_json(folder / _SETTINGS, {"hash": settings_hash(config)})
     for note in manifest.notes:
         say(note)

@@ -47,7 +47,8 @@ def run_train(workspace: Workspace, name: str) -> None:
         _write_results(work, folder)
         link_into_dvc_cache(work, workspace.root)
         Tracker.of(workspace).run(name, work.fingerprint).catch_up(work)
-    say(f"{name}: kept the weights of step {work.record()['best_step']} in results/{name}/{MODEL}")
+    kept = ", ".join(f"step {own['best_step']} for {route}" for route, own in work.record()["routes"].items())
+    say(f"{name}: results/{name}/{MODEL} has the weights of {kept}")
 
 
 def say_what_changed(work: Work, folder: Path) -> None:

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from fewpair.components.data.shards import read_index
 from fewpair.components.errors import UserError
 from fewpair.pipelines.fingerprint import write_fingerprints
 from fewpair.pipelines.folders import replacing, scratch_beside
@@ -13,6 +14,7 @@ from fewpair.pipelines.ownership import check_outputs
 from fewpair.pipelines.prepare import run_prepare
 from fewpair.pipelines.workspace import Workspace
 from tests.pipelines.support import DEPTH_RUN, edit_params, make_workspace, run
+from tests.support import write_streets
 
 
 @pytest.fixture
@@ -137,3 +139,13 @@ def test_weights_take_room_twice_the_users_copy_and_one_for_storage_mlflow_and_d
         same_size = (path for path in pipeline.root.rglob("*") if path.stat().st_size == len(content))
         copies = [path.stat().st_ino for path in same_size if path.read_bytes() == content]
         assert (len(copies), len(set(copies)), weights.stat().st_nlink) == (4, 2, 1)
+
+
+def test_the_stage_keeps_held_out_scenes_out_as_the_data_grows(tmp_path):
+    root = make_workspace(tmp_path / "ws", tmp_path / "raw", {"main": DEPTH_RUN})
+    held_out = []
+    for count in (10, 20, 40):
+        write_streets(tmp_path / "raw", (count, 0, 0))
+        run_prepare(workspace := Workspace(root))
+        held_out.append({entry.name for entry in read_index(workspace.shards, "test")})
+    assert set() < held_out[0] <= held_out[1] <= held_out[2]
