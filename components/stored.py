@@ -8,8 +8,12 @@ from typing import Any
 from .errors import UserError
 
 
+def json_bytes(value: Any, indent: int | None = 2) -> bytes:
+    return (json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n").encode()
+
+
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
-    path.write_text(json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8")
+    path.write_bytes(json_bytes(value, indent))
 
 
 def read_json(path: Path) -> Any:

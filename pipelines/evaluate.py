@@ -11,11 +11,12 @@ from ..components.evaluation.judge import Judge
 from ..components.inference.translator import Translator
 from ..components.modalities import Scores
 from ..components.models.table import restore
-from ..components.stored import read_json, write_json
+from ..components.stored import json_bytes, read_json, write_json
 from .console import say
+from .folders import replace_file, replacing
 from .tracking import Tracker
 from .work import HISTORY, MODEL, RECORD, read_history
-from .workspace import Workspace, replacing
+from .workspace import Workspace
 
 SUMMARY = "summary.json"
 _SHOWN = ("miou", "rel", "judge_miou", "lpips", "fid", "kid", "swd", "agreement")
@@ -58,8 +59,7 @@ def run_evaluate(workspace: Workspace, name: str) -> None:
     evaluations = evaluate(translator, shards, judge, Backbones(translator.device), trained_against=pretrained)
     metrics = {route: evaluation.scores for route, evaluation in evaluations.items()}
 
-    (folder / "metrics.json").unlink(missing_ok=True)
-    write_json(folder / "metrics.json", metrics)
+    replace_file(folder / "metrics.json", json_bytes(metrics))
     with replacing(workspace.evaluations / name) as fresh:
         history = read_history((folder / HISTORY).read_text(encoding="utf-8"))
         summary = {"record": record, "metrics": metrics, "history": history, "sheets": save_sheets(evaluations, fresh)}

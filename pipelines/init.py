@@ -41,7 +41,7 @@ def run_init(folder: Path, data: Path | None, ignore: str | None, pairs: str | N
         "params.yaml": params,
         "dvc.yaml": _template("pipeline.yaml"),
         ".gitignore": _IGNORED,
-        ".dvcignore": f"/{STATE}/storage\n/{STATE}/mlflow\n/{STATE}/demo\n",
+        ".dvcignore": _template("dvcignore"),
         ".dvc/config": _DVC_CONFIG + ("" if (folder / ".git").exists() else "    no_scm = true\n"),
         ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
     }

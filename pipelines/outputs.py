@@ -1,7 +1,8 @@
 """Write files where the user asks, and never over the user's own work.
 
-Each output folder has a hidden record of the names and SHA-256 hashes of the files that fewpair wrote there.
-A file is fewpair's only while its content is in that record. An edited output is the user's.
+For each output folder there is a record of the names and SHA-256 hashes of the files that fewpair wrote there.
+A file is fewpair's only while its content is in that record. An edited or moved output is the user's.
+The records are in the user's state folder, so that an output folder holds nothing but outputs.
 """
 
 import hashlib
@@ -16,10 +17,14 @@ from typing import Self
 from ..components.data.scenes import match_key
 from ..components.errors import UserError, listing
 from ..components.modalities.files import is_picture
+from ..components.stored import digest
 from .folders import scratch_beside
 
-RECORD = ".fewpair-outputs"
-"""Lines of JSON, each `[name, sha256]`. A line is added before its file takes its place, so a kill loses none."""
+
+def record_of(folder: Path) -> Path:
+    """Lines of JSON, each `[name, sha256]`. A line is added before its file takes its place, so a kill loses none."""
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(state, "fewpair", "outputs", digest(str(folder.resolve())))
 
 
 class Outputs:
@@ -70,8 +75,7 @@ class Outputs:
             raise UserError(f"{path} was changed while fewpair ran, and is kept")
         entry, record = (path.name, _sha256(fresh)), self._records[path.parent]
         if entry not in record:
-            with path.with_name(RECORD).open("a", encoding="ascii") as file:
-                file.write("\n" + json.dumps(entry))  # The line break ends any line that a kill cut short.
+            _add_to_record(path.parent, entry)
             record.add(entry)
         fresh.replace(path)
 
@@ -109,16 +113,23 @@ def _read_record(folder: Path) -> set[tuple[str, str]]:
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not nearest.is_dir():
         raise UserError(f"{nearest} is not a folder; choose another output")
-    if not os.path.lexists(path := folder / RECORD):
+    if not os.path.isfile(path := record_of(folder)):  # noqa: PTH113, as this is also false where it may not look
         return set()
-    if path.is_symlink() or not path.is_file():
-        raise UserError(f"{path} should be fewpair's record of its outputs, and is not a plain file; move it")
     entries = set()
     for line in path.read_bytes().splitlines():
         with suppress(ValueError, TypeError):
             name, sha256 = json.loads(line)
             entries.add((name, sha256))
     return entries
+
+
+def _add_to_record(folder: Path, entry: tuple[str, str]) -> None:
+    """Without a home to write in, the output goes unrecorded, and later counts as the user's."""
+    path = record_of(folder)
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="ascii") as file:
+            file.write("\n" + json.dumps(entry))  # The line break ends any line that a kill cut short.
 
 
 def _identity(path: Path) -> tuple[int, int]:

@@ -17,6 +17,7 @@ from ..components.errors import UserError
 from ..components.models.table import resolve
 from ..components.stored import digest
 from .console import warn
+from .copies import link_if_equal
 from .serving import add_flavour
 from .work import MODEL, Event, Work
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _MAIN_SETTINGS = ("model", "preset", "modalities", "pairs", "steps", "seed", "lambdas")
 _STEP, _COMPLETE, _SCORES = "fewpair.step", "fewpair.complete", "fewpair.scores"
+_STARTED = "fewpair.started"
 _SQLITE = "sqlite:///"
 _LONGEST_KEY, _LONGEST_IMAGE_KEY = 250, 120
 
@@ -73,7 +75,7 @@ class TrackedRun:
         points = [(key, value, step) for step, values in metrics for key, value in flatten(values, "/")]
         legal = _metric_keys({key for key, _, _ in points})
         points = [(legal[key], value, step) for key, value, step in points]
-        texts = {key: value for key, value, _ in points if isinstance(value, str)}
+        texts = {key: str(value) for key, value, _ in points if isinstance(value, str | bool)}
         texts |= {key: str(value) for key, value in (tags or {}).items()}
         with explained(self._client.tracking_uri):
             self._client.log_batch(
@@ -112,7 +114,8 @@ class TrackedRun:
         }
         if isinstance(config.pairs, tuple):
             params["pairs"] = len(config.pairs)
-        self.log(params=params | {"data_hash": work.inputs.data_hash})
+        if _STARTED not in self.tags:  # A param cannot change, and the data hash moves with scenes that it never saw.
+            self.log(params=params | {"data_hash": work.inputs.data_hash}, tags={_STARTED: "true"})
         with explained(self._client.tracking_uri):
             self._client.log_dict(self.id, settings, "settings.json")
         self.set_status("RUNNING")
@@ -159,13 +162,21 @@ class TrackedRun:
         record = work.record()
         if with_model:
             with tempfile.TemporaryDirectory() as folder:
-                work.storage.download(f"{work.key}/{MODEL}", Path(folder))
+                work.fetch_model(Path(folder))
                 add_flavour(Path(folder))
                 self.folder(Path(folder), MODEL)
+            self.share_weights(work)
         facts = {key: record[key] for key in ("pairs", "unpaired", "val_pairs", "best_step", "seconds")}
         self.log([(0, {"train": facts})], {key: record["settings"][key] for key in ("steps", "lambdas")})
         self.set_status("FINISHED")
         self.log(tags={_COMPLETE: "true"})
+
+    def share_weights(self, work: Work) -> None:
+        """If the logged model's weights lie on the same disk as storage's, make the two one file."""
+        with explained(self._client.tracking_uri):
+            artifacts = self._client.get_run(self.id).info.artifact_uri
+        if work.local_weights and artifacts.startswith("/"):
+            link_if_equal(work.local_weights, Path(artifacts, MODEL, work.local_weights.name))
 
     def log_test(self, scores: Mapping[str, Any], files: Path, name: str, tags: Mapping[str, str]) -> None:
         """Log test scores, and a folder that goes with them, unless these very scores are there already."""

@@ -1,11 +1,11 @@
 """The `train` stage: find the run's finished work by its fingerprint, or do it."""
 
-import json
 from contextlib import nullcontext
 from pathlib import Path
 
 from ..components.errors import UserError
-from ..components.stored import read_json
+from ..components.stored import json_bytes, read_json
+from .cluster.capacity import check_memory
 from .cluster.embedded import embedded_ray
 from .cluster.placement import Placement, place, this_machine
 from .console import say
@@ -62,6 +62,7 @@ def say_what_changed(work: Work, folder: Path) -> None:
 def _train(workspace: Workspace, work: Work) -> None:
     nodes = this_machine(work.compute)
     placement = place(work.compute, work.config.batch_size, nodes)
+    check_memory(work.config, work.inputs.localise(work.storage), placement)
     say(check(work).summary)
     tracked = Tracker.of(workspace).run(work.name, work.fingerprint)
     with embedded_ray(nodes[0].cpus):
@@ -77,4 +78,4 @@ def _write_results(work: Work, folder: Path) -> None:
         check_replaceable(folder / RECORD)
         (folder / RECORD).unlink(missing_ok=True)
     replace_file(folder / HISTORY, work.storage.read(f"{work.key}/{HISTORY}"))
-    replace_file(folder / RECORD, json.dumps(work.record(), indent=2).encode())
+    replace_file(folder / RECORD, json_bytes(work.record()))

@@ -71,11 +71,10 @@ class Work:
         self,
         device: torch.device,
         send: Callable[[Event], None],
-        is_hopeless: Callable[[Event], bool] | None = None,
         rank: int = 0,
         workers: int = 1,
     ) -> None:
-        """Be one worker, from the last checkpoint to the end, or until rank 0 finds the work hopeless."""
+        """Be one worker, from the last checkpoint to the end, or until it is asked to save and stop."""
         shards = self.inputs.localise(self.storage)
         training = Training(
             build_model(MODELS[self.config.model], self.config, shards),
@@ -91,24 +90,15 @@ class Work:
         if rank == 0 and training.progress.history:  # Whatever the driver may have missed before a crash.
             for missed in self._events(training.progress.history, training.model.steps):
                 send(missed)
-        hopeless = False
         for report in training.run(checkpoints.interrupted):
-            event = self._publish(report) if rank == 0 and report.metrics else None
-            if event:
-                send(event)
-            if (
-                is_hopeless
-                and report.validated
-                and (hopeless := training.on_any_rank(bool(event and is_hopeless(event))))
-            ):
-                break
+            if rank == 0 and report.metrics:
+                send(self._publish(report))
             if report.checkpoint_due and report.step < report.steps:
                 checkpoints.save(training, rank)
                 if training.on_any_rank(checkpoints.interrupted()):
                     return
         if rank == 0:
-            if not hopeless:
-                self._finish(training)
+            self._finish(training)
             checkpoints.remove()
 
     def _publish(self, report: Report) -> Event:

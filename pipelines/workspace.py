@@ -2,14 +2,11 @@
 
 import atexit
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .console import warn
-from .folders import replacing as replacing
 from .folders import snapshot
 
 if TYPE_CHECKING:
@@ -56,19 +53,3 @@ class Workspace:
 
         place = self.params.compute.storage or str(self.state / "storage")
         return Storage(place if "://" in place else str(self.home / Path(place).expanduser()))
-
-    @contextmanager
-    def alone(self, name: str, key: str) -> Iterator[None]:
-        """Wait for any other process that is doing this work. A stage goes on when only `dvc repro` is killed."""
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(self.state / "locks" / key)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            warn(f"Another process is already at work on {name}. Waiting for it to end.")
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()

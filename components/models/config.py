@@ -44,8 +44,8 @@ def _check_bounds(value: Any, path: tuple[str, ...] = ()) -> None:
     elif isinstance(value, list | tuple):
         for inner in value:
             _check_bounds(inner, path)
-    elif isinstance(value, int | float):
-        largest = _LARGEST_OTHER if path[0] == "lambdas" else _LARGEST.get(path[-1], _LARGEST_OTHER)
+    elif isinstance(value, int | float) and path[0] != "lambdas":  # Too large a λ diverges, which training reports.
+        largest = _LARGEST.get(path[-1], _LARGEST_OTHER)
         if value > largest:
             raise ValueError(f"`{'.'.join(path)}` may be {largest:,} at most, not {shown(value)}")
 

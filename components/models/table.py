@@ -72,7 +72,9 @@ def resolve(settings: Mapping[str, Any], where: str = "") -> RunConfig:
         defaults = {**defaults, "steps": None}
     for key, value in settings.items():
         # Settings for one type of network mean nothing to another.
-        if isinstance(value, Mapping) and "type" in value and value["type"] != defaults.get(key, value).get("type"):
+        preset_value = defaults.get(key)
+        both_nested = isinstance(value, Mapping) and isinstance(preset_value, Mapping)
+        if both_nested and "type" in value and value["type"] != defaults[key].get("type"):
             defaults = {**defaults, key: {}}
     return parse(model.schema, merge(defaults, {**settings, "preset": preset}), where)
 

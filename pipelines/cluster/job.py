@@ -10,6 +10,7 @@ from typing import Any
 
 from ...components.errors import UserError, listing
 from ...components.stored import read_json
+from ..scheduling import worker_environment
 from .versions import compare, versions
 
 SPEC = "job.json"
@@ -62,7 +63,8 @@ def run_job(spec: dict[str, Any]) -> None:
         raise UserError(f"the job cannot run on the head node: {problem}")
     import ray
 
-    ray.init(address="auto", log_to_driver=False, logging_level=logging.ERROR)
+    environment = {"env_vars": worker_environment()}
+    ray.init(address="auto", log_to_driver=False, logging_level=logging.ERROR, runtime_env=environment)
     resources = _inspect_nodes(spec)
 
     from ...components.models.table import restore
@@ -76,7 +78,8 @@ def run_job(spec: dict[str, Any]) -> None:
     from ..tracking import Tracker
     from ..train import train_on_ray
     from ..work import Work
-    from .placement import Node, Placement, place, slots
+    from .capacity import check_memory_on_cluster
+    from .placement import Node, Placement, place, place_trials, slots
 
     nodes = [Node(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in resources]
     inputs = Inputs(spec["data_hash"], weights=tuple(spec["weights"]))
@@ -94,6 +97,9 @@ def run_job(spec: dict[str, Any]) -> None:
     if spec["sweep"]:
         runs = {name: restore(settings) for name, settings in spec["sweep"]["runs"].items()}
         sweep = Sweep(SweepConfig(**spec["sweep"]["settings"]), runs, {})
+        for name, config in sweep.heaviest().items():
+            trial, _ = place_trials(site.compute, [config.batch_size], 1, nodes)
+            check_memory_on_cluster(site.plan(f"sweep of {name}", config.changed({"pairs": "all"})), trial)
         search = Search(sweep, site)
         fit = fit_sweep(search, site, nodes)
 
@@ -102,6 +108,7 @@ def run_job(spec: dict[str, Any]) -> None:
     def train(work: Work, placement: Placement) -> None:
         with work.claim():
             if not work.finished:
+                check_memory_on_cluster(work, placement)
                 train_on_ray(work, placement, tracked[work.name])
 
     with ThreadPoolExecutor(at_once) as pool:

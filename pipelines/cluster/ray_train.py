@@ -61,13 +61,12 @@ def fit(
     work: Work,
     placement: Placement,
     on_event: Callable[[Event], None],
-    is_hopeless: Callable[[Event], bool] | None = None,
 ) -> None:
     """Workers that die are replaced, and go on from the last checkpoint."""
     # The queue lives beside the driver, so that losing a worker's node does not lose it.
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     events = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
-    arguments = {"work": work, "events": events, "placement": placement, "is_hopeless": is_hopeless}
+    arguments = {"work": work, "events": events, "placement": placement}
     failures = furthest = 0
     Checkpoints(work.storage, work.fingerprint).withdraw_interrupt()
     try:
@@ -121,9 +120,7 @@ def _train_on_worker(arguments: dict[str, Any]) -> None:
     if placement.gpu:
         torch.cuda.set_device(device)
     # Events travel as plain tuples, which spares the queue's process from importing PyTorch.
-    arguments["work"].run(
-        device, lambda event: arguments["events"].put(tuple(event)), arguments["is_hopeless"], rank, workers
-    )
+    arguments["work"].run(device, lambda event: arguments["events"].put(tuple(event)), rank, workers)
     if workers > 1:
         dist.barrier()
         dist.destroy_process_group()

@@ -11,6 +11,7 @@ from ...components.evaluation.scoring import lower_is_better
 from ...components.stored import read_json
 from ..console import say
 from ..evaluate import SUMMARY
+from ..folders import replace_file
 from ..workspace import TEMPLATES, Workspace
 from . import plots
 from .routes import route_grid
@@ -91,7 +92,5 @@ def run_report(workspace: Workspace) -> None:
         trained_against=trained_against,
         lower_is_better=lower_is_better,
     )
-    path = workspace.results / "report.html"
-    path.unlink(missing_ok=True)
-    path.write_text(page, encoding="utf-8")
-    say(f"Wrote {path}")
+    replace_file(workspace.report, page.encode())
+    say(f"Wrote {workspace.report}")

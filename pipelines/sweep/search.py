@@ -10,6 +10,7 @@ from ...components.data.store import Store
 from ...components.errors import UserError
 from ...components.models.config import RunConfig
 from ...components.models.table import MODELS
+from ...components.networks.weights import VGG16
 from ...components.stored import digest
 from ..console import say
 from ..params import Sweep
@@ -109,6 +110,11 @@ class Search:
                 self.notes.append(
                     f"λ {name} is not swept for {run} at {checked.pairs} training pairs, where it has no effect: "
                     "that run has no such loss term."
+                )
+            if "perceptual" in axes and VGG16 in heaviest.pretrained() and (checked.metric or "").endswith("/lpips"):
+                raise UserError(
+                    f"sweep: {run}'s `perceptual` term trains against the network of LPIPS, so LPIPS cannot choose "
+                    "its λ; give the run another `select`, such as ssim"
                 )
             yield Group(run, base, checked.pairs, checked.metric, axes)
 

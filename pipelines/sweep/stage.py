@@ -7,14 +7,20 @@ from ...components.errors import UserError, listing
 from ...components.evaluation.backbones import Backbones
 from ...components.evaluation.judge import Judge
 from ...components.hardware import pick_device
+from ...components.stored import digest
+from ..cluster.capacity import check_memory
 from ..cluster.embedded import embedded_ray
 from ..cluster.placement import Node, Placement, place_trials, this_machine
 from ..console import say
+from ..copies import link_into_dvc_cache
+from ..folders import replacing
+from ..locks import exclusive
+from ..ownership import check_replaceable
 from ..params import Sweep
 from ..planning import Site
 from ..tracking import Tracker
 from ..work import MODEL
-from ..workspace import Workspace, replacing
+from ..workspace import Workspace
 from . import results
 from .logbook import log_ending, parent_run
 from .search import Search
@@ -45,7 +51,8 @@ def run_sweep(workspace: Workspace) -> None:
             results.write_tables(folder, [], {"data_hash": None, "runs": {}})
         say("params.yaml has no `sweep` section, so there is nothing to sweep")
         return
-    with workspace.alone("the sweep", "sweep"):
+    check_replaceable(workspace.sweep)
+    with exclusive(workspace.storage, digest(sweep.dump()), "the sweep"):
         _sweep(workspace, sweep)
 
 
@@ -56,6 +63,8 @@ def _sweep(workspace: Workspace, sweep: Sweep) -> None:
     if not search.done:
         nodes = this_machine(site.compute)
         fit = fit_sweep(search, site, nodes)
+        for group in search.groups:
+            check_memory(group.config, workspace.pinned_shards, fit[0])
         with embedded_ray(nodes[0].cpus):
             search_on_ray(sweep, search, fit, tracker)
     parent = parent_run(tracker, sweep, search)
@@ -80,6 +89,8 @@ def _sweep(workspace: Workspace, sweep: Sweep) -> None:
                     model = folder / results.model_folder(group, trial)
                     test = results.score_winner(trial, model, workspace, backbones)
                     tracked.log_test(test, model, MODEL, {"winner": "true"})
+                    tracked.share_weights(trial.work)
+                    link_into_dvc_cache(trial.work, workspace.root)
                     say(f"Scored the winner {trial.work.name}")
                 rows.append(results.row(group, trial, test))
         about = {

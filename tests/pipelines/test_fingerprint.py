@@ -40,7 +40,7 @@ def changed_by(tmp_path, monkeypatch):
     [
         ("code/pipelines/templates/report.html", "<p>", {"report"}),
         ("code/components/models/translation/hybrid.py", "X = 1", set()),
-        ("code/components/training/step.py", "X = 1", set()),
+        ("code/components/training/step.py", "X = 1", {"sweep"}),
         ("code/components/errors.py", '"""A docstring."""  # And a comment.', set()),
         ("code/components/evaluation/judge.py", "X = 1", {"judge", "evaluate", "sweep"}),
         ("code/components/data/splits.py", "X = 1", {"prepare"}),

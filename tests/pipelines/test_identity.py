@@ -19,9 +19,10 @@ from fewpair.pipelines import code
 from fewpair.pipelines.identity import changes
 from fewpair.pipelines.planning import Site
 from fewpair.pipelines.prepare import run_prepare
+from fewpair.pipelines.tracking import Tracker
 from fewpair.pipelines.train import run_train
 from fewpair.pipelines.workspace import Workspace
-from tests.pipelines.support import CLASSES, edit_params, make_workspace
+from tests.pipelines.support import CLASSES, edit_params, make_workspace, tracked_runs
 from tests.support import CPU, TINY, noise, save, write_streets
 
 RUN = {**TINY, "model": "pix2pix"}
@@ -179,3 +180,20 @@ def test_damaged_weights_in_storage_are_never_served(root, tmp_path):
     work.local_weights.write_bytes(work.local_weights.read_bytes()[:-4] + b"\1\2\3\4")
     with pytest.raises(UserError, match="damaged"):
         work.fetch_model(tmp_path / "model")
+
+
+@pytest.mark.slow
+def test_a_run_resumes_in_mlflow_after_one_more_test_scene(root):
+    work = planned(root)
+    Tracker.of(Workspace(root)).run("main", work.fingerprint).start(work)
+    add_test_scene(root)
+    trained(root)
+    run_train(Workspace(root), "main")
+    assert [run.info.status for run in tracked_runs(root)[1]] == ["FINISHED"]
+
+
+def test_a_run_that_cannot_fit_in_memory_is_refused_before_ray_starts(root):
+    edit_params(root, {"runs": {"main": {"size": 4096, "batch_size": 4096}}})
+    planned(root)
+    with pytest.raises(UserError, match="a training step needs at least"):
+        run_train(Workspace(root), "main")

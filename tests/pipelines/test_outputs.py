@@ -1,5 +1,6 @@
 """`translate` and `export` replace only their own earlier outputs, unedited."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 
 from fewpair.components.errors import UserError
 from fewpair.pipelines.export import run_export
-from fewpair.pipelines.outputs import RECORD, Outputs
+from fewpair.pipelines.outputs import Outputs, record_of
 from fewpair.pipelines.translate import Options, run_translate
 from tests.support import noise, save
 
@@ -43,17 +44,24 @@ def test_the_users_labels_are_replaced_only_with_overwrite():
     assert_refused(r"--overwrite:\s+out/1\.png")
     translate(overwrite=True)
     assert Path("out/1.png").read_bytes() != mine
-    assert {path.name for path in Path("out").iterdir()} == {"0.png", "1.png", RECORD}
+    assert {path.name for path in Path("out").iterdir()} == {"0.png", "1.png"}
 
 
-def test_earlier_outputs_are_replaced_even_in_a_moved_folder_until_they_are_edited():
-    shutil.copytree(STORED / "inputs/photo", "in/city")
+def test_earlier_outputs_are_replaced_until_they_are_edited_or_moved():
     translate()
-    first = Path("out/city").rename("moved").joinpath("0.png").read_bytes()
-    translate("in/city", "moved", model="pix2pix")
-    assert Path("moved/0.png").read_bytes() != first
-    save(Path("moved/1.png"), noise())
-    assert_refused(r"moved/1\.png", given="in/city", out="moved")
+    first = Path("out/0.png").read_bytes()
+    translate(model="pix2pix")
+    assert Path("out/0.png").read_bytes() != first
+    shutil.copytree("out", "accepted")
+    assert_refused(r"accepted/0\.png", out="accepted")
+    save(Path("out/1.png"), noise())
+    assert_refused(r"--overwrite:\s+out/1\.png")
+
+
+def test_outputs_are_written_with_no_home_to_record_them_in(monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", os.devnull)
+    translate()
+    assert_refused("--overwrite")
 
 
 @pytest.mark.parametrize("name", ["1.tif", "1.npy", "1.PNG"])
@@ -139,12 +147,12 @@ def test_a_killed_command_can_be_run_again(moment):
     assert subprocess.run([sys.executable, "-c", KILLED, moment]).returncode == -signal.SIGKILL
     assert Path("out/0.png").read_bytes() == (first if moment == "before" else b"second")
     translate()
-    assert {path.name for path in Path("out").iterdir()} == {"0.png", "1.png", RECORD}
+    assert {path.name for path in Path("out").iterdir()} == {"0.png", "1.png"}
 
 
 def test_a_damaged_line_in_the_record_costs_no_other():
     translate("in/0.png")
-    with Path("out", RECORD).open("ab") as record:
+    with record_of(Path("out")).open("ab") as record:
         record.write(b'\n[[], 1]\n7\n\xff\n["1.pn')
     translate()
     translate(model="pix2pix")

@@ -1,5 +1,6 @@
 """A stage replaces only what fewpair wrote, and a failed or killed one loses nothing and leaves nothing."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -149,3 +150,18 @@ def test_the_stage_keeps_held_out_scenes_out_as_the_data_grows(tmp_path):
         run_prepare(workspace := Workspace(root))
         held_out.append({entry.name for entry in read_index(workspace.shards, "test")})
     assert set() < held_out[0] <= held_out[1] <= held_out[2]
+
+
+@pytest.mark.slow
+def test_dvc_tracks_every_output_and_an_experiment_deletes_no_other_file(moved):
+    from dvc.repo import Repo
+
+    outputs = [path for path in (*moved.glob("results/**/*"), *moved.glob("data/shards/*")) if path.is_file()]
+    with Repo(str(moved)) as repo:
+        assert [path for path in outputs if repo.dvcignore.is_ignored_file(str(path))] == []
+    folders = ("data/shards", "results/judge", "results/main/model", "results/evaluations/main", "results/sweep")
+    planted = [plant(moved / folder / "notes.json") for folder in folders]
+    who = {f"GIT_{role}_{key}": "tests@localhost" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
+    subprocess.run(["git", "commit", "--allow-empty", "-m", "Start"], cwd=moved, env=os.environ | who, check=True)
+    assert "notes.json" in run(moved, "dvc", "exp", "run", fails=True, **who)
+    assert all(path.exists() for path in planted)

@@ -140,7 +140,6 @@ def test_ordinary_yaml_reads_back_whole(tmp_path_factory, value):
         ("runs:", "compute: {cache_gb: 1.0e+308}\nruns:", "compute.cache_gb"),
         ("runs:", "sweep: {run: main, seeds: [1, 20270102183000000]}\nruns:", "sweep.seeds: a seed may be"),
         ("runs:", "sweep: {run: main, settings: {size: 1000000}}\nruns:", "sweep.settings: `size` may be"),
-        ("runs:", "sweep: {run: main, lambdas: {cycle: [1.0e+300]}}\nruns:", "sweep: `lambdas.cycle` may be"),
         ("  main:", f"  {'深' * 90}:", "shorten it"),
         ("  main:", "  Main: {model: hybrid, modalities: [photo, labels]}\n  main:", "'Main' and 'main' are one name"),
         ("    photo:", "    Photo: {kind: image}\n    photo:", "'Photo' and 'photo' are one name"),

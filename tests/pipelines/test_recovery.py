@@ -182,9 +182,7 @@ def test_trials_of_two_workers_run_through_ray_train_and_are_stopped_without_a_s
             "sweep": {"run": "depth", "lambdas": {"paired": [100, 0, 50]}, "settings": settings},
         },
     )
-    output = run(moved, "fewpair", "sweep")
+    run(moved, "fewpair", "sweep")
     first, second, third = trials(moved)
-    assert first["state"] == "finished"
-    assert third["state"] in ("finished", "stopped")
-    if "1 at a time" in output:
-        assert (second["state"], second["steps"]) == ("stopped", "20")
+    assert {first["state"], third["state"]} == {"finished", "stopped"}
+    assert (second["state"], second["steps"]) == ("stopped", "20")

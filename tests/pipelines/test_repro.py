@@ -75,7 +75,7 @@ def test_a_sweep_is_a_parent_with_its_trials_under_it(pipeline):
     _, runs = tracked_runs(pipeline.root)
     (parent,) = (run for run in runs if run.info.run_name == "sweep of main, depth")
     trials = [run for run in runs if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id]
-    assert len(trials) == 6
+    assert len(trials) == 5  # `paired` has no effect at 0 pairs.
     assert "main pairs=4 paired=50 seed=0" in {trial.info.run_name for trial in trials}
     assert {run.info.status for run in (parent, *trials)} == {"FINISHED"}
     assert sum(any(key.startswith("test/") for key in trial.data.metrics) for trial in trials) == 3

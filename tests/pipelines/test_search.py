@@ -328,3 +328,11 @@ def test_placement():
 
 def test_text_stays_text_in_a_spreadsheet():
     assert [as_text(cell) for cell in ("=1+1", "\t@x", "plain", -0.5)] == ["'=1+1", "'\t@x", "plain", -0.5]
+
+
+@pytest.mark.slow
+def test_lpips_cannot_choose_the_weight_of_a_loss_on_its_own_network(search):
+    sweep = {"run": "hybrid", "lambdas": {"perceptual": [0, 10]}}
+    with pytest.raises(UserError, match="LPIPS cannot choose"):
+        search(**sweep, settings={"select": "lpips"})
+    assert search(**sweep, settings={"select": "ssim"}).size == 2

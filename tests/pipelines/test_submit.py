@@ -114,7 +114,8 @@ def test_a_run_on_two_nodes_outlives_the_client_and_one_node(cluster, streets, t
     with cluster.join("second") as second:
         client = start(root, *cluster.submit, **cluster.token)
         wait_for(lambda: any(name.endswith("/complete") for name in storage.files("checkpoints")), client)
-        assert sum("RayTrainWorker" in " ".join(member.cmdline()) for member in family(second)) == 1
+        (worker,) = (member for member in family(second) if "RayTrainWorker" in " ".join(member.cmdline()))
+        assert worker.nice() == os.nice(0)
         assert sockets(cluster.head) | sockets(second) == {"127.0.0.1"}
         kill_tree(client)
     assert "RUNNING" in run(root, *cluster.submit, "--status", **cluster.token)
