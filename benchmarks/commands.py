@@ -27,11 +27,11 @@ from fewpair.components.memory import reuse_freed_memory
 from fewpair.components.stored import read_json
 from fewpair.components.training.loop import Training
 from fewpair.components.training.step import Step
-from fewpair.pipelines.init import run_init
-from fewpair.pipelines.planning import Site
-from fewpair.pipelines.prepare import run_prepare
-from fewpair.pipelines.tracking import Tracker
-from fewpair.pipelines.workspace import Workspace
+from fewpair.pipelines.commands.init import run_init
+from fewpair.pipelines.runs.planning import RunContext
+from fewpair.pipelines.settings.workspace import Workspace
+from fewpair.pipelines.stages.prepare import run_prepare
+from fewpair.pipelines.tracking.tracker import Tracker
 
 SIDE = 128
 MODALITIES = {"photo": {"kind": "image"}, "labels": {"kind": "labels", "ignore": 11}}
@@ -131,21 +131,21 @@ def overhead(camvid: Path, work: Path) -> None:
 
 def _overhead(space: Workspace) -> tuple[float, float]:
     piece, tracked = (
-        Site.of(space).plan("main", space.params.run("main")),
+        RunContext.of(space).plan("main", space.params.run("main")),
         Tracker.of(space).run("main", f"{time.time()}"),
     )
-    real_feeds, real_step, spent = Training.feeds, Step.__call__, []
+    real_feeds, real_step, spent = Training.load_steps, Step.__call__, []
 
     def clocked(function: Callable[..., Any], *arguments: Any) -> Any:
         start, result = time.monotonic(), function(*arguments)
         spent.append(time.monotonic() - start)
         return result
 
-    def feeds(*arguments: Any) -> Iterator[Any]:
+    def load_steps(*arguments: Any) -> Iterator[Any]:
         return iter(partial(clocked, next, real_feeds(*arguments), None), None)
 
     with (
-        mock.patch.object(Training, "feeds", feeds),
+        mock.patch.object(Training, "load_steps", load_steps),
         mock.patch.object(Step, "__call__", lambda *given: clocked(real_step, *given)),
     ):
         piece.run(torch.device("cpu"), lambda event: tracked.follow([event]))

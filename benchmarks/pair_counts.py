@@ -14,9 +14,9 @@ from ruamel.yaml import YAML
 
 from fewpair.components.data.shards import Manifest
 from fewpair.components.settings import merge
-from fewpair.pipelines.init import run_init
-from fewpair.pipelines.report.sweep import sweep_section
-from fewpair.pipelines.workspace import Workspace
+from fewpair.pipelines.commands.init import run_init
+from fewpair.pipelines.settings.workspace import Workspace
+from fewpair.pipelines.stages.report.sweep import sweep_section
 
 WEIGHTS_SWEEP = {"run": ["hybrid", "hybrid_code_weights"], "pairs": [30], "seeds": [0, 1, 2]}
 

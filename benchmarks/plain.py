@@ -26,7 +26,7 @@ def make_plain(training: Training) -> Training:
     for group in step.groups():
         group["fused"] = False
     augmented = step.batch
-    step.batch = lambda feed: _channels_first(augmented(feed))
+    step.batch = lambda step_data: _channels_first(augmented(step_data))
     training.take_step = step
     return training
 

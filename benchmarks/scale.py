@@ -48,9 +48,9 @@ def memory(shards: Path, count: int) -> dict[str, float]:
     config = resolve({"model": "pix2pix", "modalities": list(MODALITIES), "batch_size": 16})
     training = Training(build_model(MODELS[config.model], config, shards), shards, CPU, cache_bytes=BUDGET)
     peaks = []
-    for step, feed in enumerate(training.feeds(0, count // config.batch_size)):
+    for step, step_data in enumerate(training.load_steps(0, count // config.batch_size)):
         if step < WARM_UP or step % 500 == 0:
-            training.step(feed)
+            training.step(step_data)
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
     return {"first": peaks[WARM_UP], "growth": peaks[-1] - peaks[WARM_UP]}
 

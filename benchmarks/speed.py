@@ -21,7 +21,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from fewpair.components.data.config import DataConfig
 from fewpair.components.data.demo.render import render
 from fewpair.components.data.layouts import list_scenes
-from fewpair.components.data.loader import Feed
+from fewpair.components.data.loader import StepData
 from fewpair.components.data.prepare import prepare
 from fewpair.components.hardware import pick_device
 from fewpair.components.models.table import MODELS, resolve
@@ -78,25 +78,25 @@ def streets(folder: Path, size: int) -> Path:
 
 def timed(training: Training, seconds: float) -> dict[str, float]:
     """Steps from the middle of a run, once each scene has been decoded and seen by any lens."""
-    real = training.feeds
+    real = training.load_steps
     result: dict[str, float] = {}
 
-    def feeds(start: int, stop: int) -> Iterator[Feed]:
+    def load_steps(start: int, stop: int) -> Iterator[StepData]:
         source, steps, waited = real(start, stop), 0, 0.0
         yield from islice(source, 6 * ROUND if ON_GPU else ROUND)
         begun = now()
         while steps < MOST_TIMED and (steps % ROUND or time.perf_counter() < begun + seconds):
             asked = time.perf_counter()
-            feed = next(source)
+            step_data = next(source)
             waited, steps = waited + time.perf_counter() - asked, steps + 1
-            yield feed
+            yield step_data
         spent = now() - begun
         result.update(ms=1000 * spent / steps, waiting=100 * waited / spent)
 
     training.progress.step = STEPS // 2
     for _ in real(STEPS // 2, STEPS // 2 + 2 * SCENES // training.model.config.batch_size + 2):
         pass
-    training.feeds = feeds  # type: ignore[method-assign]
+    training.load_steps = load_steps  # type: ignore[method-assign]
     for _ in training.run():
         pass
     return result | ({"gb": torch.cuda.max_memory_reserved() / 2**30} if ON_GPU else {})
@@ -104,10 +104,10 @@ def timed(training: Training, seconds: float) -> dict[str, float]:
 
 def gflop(training: Training) -> float:
     """In a step's convolutions and matrix products."""
-    feeds = list(training.feeds(STEPS // 2, STEPS // 2 + ROUND))
+    load_steps = list(training.load_steps(STEPS // 2, STEPS // 2 + ROUND))
     with FlopCounterMode(display=False) as counter:
-        for feed in feeds:
-            training.step(to_device(feed, DEVICE))
+        for step_data in load_steps:
+            training.step(to_device(step_data, DEVICE))
     return counter.get_total_flops() / ROUND / 1e9
 
 

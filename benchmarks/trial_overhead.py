@@ -15,9 +15,9 @@ from ruamel.yaml import YAML
 from fewpair.components.models.table import MODELS
 from fewpair.components.training.loop import Training
 from fewpair.components.training.setup import build_model
-from fewpair.pipelines.cluster.placement import place_trials, this_machine
-from fewpair.pipelines.init import run_init
-from fewpair.pipelines.workspace import Workspace
+from fewpair.pipelines.commands.init import run_init
+from fewpair.pipelines.ray.placement import place_trials, this_machine
+from fewpair.pipelines.settings.workspace import Workspace
 
 EXTRA_ROUNDS = 4
 

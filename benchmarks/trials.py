@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import torch
 from filelock import FileLock
 
+from fewpair.components.backbones.frozen import FrozenBackbone
 from fewpair.components.data.config import DataConfig
 from fewpair.components.data.layouts import list_scenes
 from fewpair.components.data.prepare import prepare
@@ -28,12 +29,11 @@ from fewpair.components.evaluation.judge import DESCRIPTION, Judge
 from fewpair.components.hardware import cores
 from fewpair.components.inference.translator import Translator
 from fewpair.components.models.table import MODELS, resolve
-from fewpair.components.networks.lens import Lens
 from fewpair.components.stored import read_json, write_json
 from fewpair.components.training.loop import Training
 from fewpair.components.training.setup import build_model
-from fewpair.pipelines.evaluate import save_sheets
-from fewpair.pipelines.workspace import replacing
+from fewpair.pipelines.settings.workspace import replacing
+from fewpair.pipelines.stages.evaluate import save_sheets
 
 CPU = torch.device("cpu")
 Result = dict[str, Any]
@@ -88,21 +88,21 @@ def _steps_that_fit(trial: Trial, seconds: float) -> int:
     """From the time of a few warm steps, and of a lens's look at each scene."""
     training = _training(trial, steps=12)
     start = time.process_time()
-    feeds = list(training.feeds(0, 12))
-    looks = sum(len(lens.memory) for lens in training.model.lenses().values())
+    load_steps = list(training.load_steps(0, 12))
+    looks = sum(len(lens.memory) for lens in training.model.backbones().values())
     selection = training.model.task.selection
-    scenes = sum(len({*selection.pairs, *selection.unpaired[name]}) for name in training.model.lenses())
+    scenes = sum(len({*selection.pairs, *selection.unpaired[name]}) for name in training.model.backbones())
     seconds -= (time.process_time() - start) / max(looks, 1) * scenes
-    for feed in islice(feeds, 4):
-        training.step(feed)
+    for step_data in islice(load_steps, 4):
+        training.step(step_data)
     start = time.process_time()
-    for feed in feeds[4:] * 2:
-        training.step(feed)
+    for step_data in load_steps[4:] * 2:
+        training.step(step_data)
     return round(seconds / (time.process_time() - start) * 16)
 
 
 def _score(trial: Trial, translator: Translator, folder: Path) -> Result:
-    for lens in (part for part in translator.networks.modules() if isinstance(part, Lens)):
+    for lens in (part for part in translator.networks.modules() if isinstance(part, FrozenBackbone)):
         lens.memory, lens.budget = _SEEN.setdefault(lens.zoom, {}), 2**30
     evaluations = evaluate(translator, trial.shards, judge_of(trial.shards), backbones(), trial.metrics, trial.routes)
     save_sheets(evaluations, folder)
@@ -145,10 +145,10 @@ def constant_predictor(shards: Path, name: str) -> Result:
     """The test scores of one answer for all scenes: each pixel's commonest class, or its mean over the training set."""
     train, test = Store(shards, "train"), Store(shards, "test")
     kind, values = train.manifest.modalities[name], train.stack(train.having(name), name)
-    if kind.discrete:
+    if kind.is_categorical:
         answer = kind.decode(torch.stack([kind.encode(part).sum(0) for part in values.split(32)]).sum(0, keepdim=True))
     else:
         known = values > 0 if kind.kind == "depth" else torch.ones_like(values)
         answer = values.sum(0, keepdim=True) / known.sum(0).clamp_min(1)
     truth = test.stack(test.having(name), name)
-    return kind.scores(kind.tally(answer.expand_as(truth), truth).sum(0))
+    return kind.scores(kind.scene_sums(answer.expand_as(truth), truth).sum(0))

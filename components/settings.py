@@ -31,7 +31,12 @@ class Settings(BaseModel):
     """Immutable settings that refuse unknown keys."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, validate_default=True
+        serialize_by_alias=True,
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        validate_default=True,
     )
 
     @model_validator(mode="before")
@@ -39,9 +44,14 @@ class Settings(BaseModel):
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         if isinstance(values, Mapping):
             for key in values:
-                if key not in cls.model_fields:
-                    raise ValueError(unknown("key", key, cls.model_fields))
+                if key not in cls.known_keys():
+                    raise ValueError(unknown("key", key, cls.known_keys()))
         return values
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        """The keys as users write them."""
+        return [field.alias or name for name, field in cls.model_fields.items()]
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         return parse(type(self), merge(self.model_dump(), changes), "")

@@ -15,7 +15,7 @@ from ..components.errors import UserError
 from ..components.memory import reuse_freed_memory
 from .console import errors, redact
 from .scheduling import openmp_defaults
-from .workspace import Workspace
+from .settings.workspace import Workspace
 
 
 class _Command(TyperCommand):
@@ -58,7 +58,7 @@ def init(
     pairs: Annotated[str | None, typer.Option(help="How many pairs to use, or a file of scene names.")] = None,
 ) -> None:
     """Make a workspace, with params.yaml filled in from a look at the data."""
-    from .init import run_init
+    from .commands.init import run_init
 
     run_init(folder, data, ignore, pairs)
 
@@ -66,7 +66,7 @@ def init(
 @command(rich_help_panel=_STAGE)
 def fingerprint() -> None:
     """Check params.yaml, and note each stage's settings and code for DVC."""
-    from .fingerprint import write_fingerprints
+    from .stages.fingerprint import write_fingerprints
 
     write_fingerprints(Workspace())
 
@@ -74,7 +74,7 @@ def fingerprint() -> None:
 @command(rich_help_panel=_STAGE)
 def prepare() -> None:
     """Write the data as WebDataset shards."""
-    from .prepare import run_prepare
+    from .stages.prepare import run_prepare
 
     run_prepare(Workspace())
 
@@ -82,7 +82,7 @@ def prepare() -> None:
 @command(rich_help_panel=_STAGE)
 def judge() -> None:
     """Fit the judge, and compute the real test images' features."""
-    from .judge import run_judge
+    from .stages.judge import run_judge
 
     run_judge(Workspace())
 
@@ -90,7 +90,7 @@ def judge() -> None:
 @command(rich_help_panel=_STAGE)
 def train(run: Run) -> None:
     """Train a run, going on from its last checkpoint if it has one."""
-    from .train import run_train
+    from .stages.train import run_train
 
     run_train(Workspace(), run)
 
@@ -98,7 +98,7 @@ def train(run: Run) -> None:
 @command(rich_help_panel=_STAGE)
 def evaluate(run: Run) -> None:
     """Score a run on the test split."""
-    from .evaluate import run_evaluate
+    from .stages.evaluate import run_evaluate
 
     run_evaluate(Workspace(), run)
 
@@ -106,7 +106,7 @@ def evaluate(run: Run) -> None:
 @command(rich_help_panel=_STAGE)
 def sweep() -> None:
     """Try λs, pair counts and seeds, without repeating finished trials."""
-    from .sweep.stage import run_sweep
+    from .stages.sweep import run_sweep
 
     run_sweep(Workspace())
 
@@ -114,7 +114,7 @@ def sweep() -> None:
 @command(rich_help_panel=_STAGE)
 def report() -> None:
     """Write results/report.html."""
-    from .report.page import run_report
+    from .stages.report.page import run_report
 
     run_report(Workspace())
 
@@ -134,7 +134,7 @@ def translate(
     overwrite: Overwrite = False,
 ) -> None:
     """Translate a file or a folder with a trained model."""
-    from .translate import Options, run_translate
+    from .commands.translate import Options, run_translate
 
     options = Options(
         source=source,
@@ -158,7 +158,7 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write each route as ONNX, with its pre- and post-processing."""
-    from .export import run_export
+    from .commands.export import run_export
 
     run_export(model, out, source, target, overwrite)
 
@@ -179,7 +179,7 @@ def sample(
     device: Device = Device.auto,
 ) -> None:
     """Draw images from noise, or reconstruct, interpolate and edit images by way of their codes."""
-    from .sample import Request, run_sample
+    from .commands.sample import Request, run_sample
 
     run_sample(model, out, Request(count, seed, images, given, between, plus, minus, strength, colour), device.value)
 
@@ -193,7 +193,7 @@ def suggest(
     overwrite: Overwrite = False,
 ) -> None:
     """List the unpaired images that are most worth pairing next. It needs shards, and no training."""
-    from .suggest import run_suggest
+    from .commands.suggest import run_suggest
 
     run_suggest(Workspace(), count, run, source, out, overwrite)
 
@@ -209,7 +209,7 @@ def submit(
     """Train and sweep on a Ray cluster, or attach to the job that is doing so, and bring the results back."""
     if status + stop + bool(targets or detach) > 1:
         raise UserError("--status and --stop each stand alone: they take no targets, no --detach, and not each other")
-    from .submit import run_status, run_stop, run_submit
+    from .commands.submit import run_status, run_stop, run_submit
 
     if stop:
         run_stop(Workspace(), address)
@@ -225,7 +225,7 @@ def ui(
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
 ) -> None:
     """Browse the runs in MLflow."""
-    from .ui import run_ui
+    from .commands.ui import run_ui
 
     run_ui(Workspace(), port, browser)
 
@@ -233,7 +233,7 @@ def ui(
 @command()
 def models() -> None:
     """List the models, their presets and their λs."""
-    from .catalogue import run_models
+    from .commands.catalogue import run_models
 
     run_models()
 
@@ -241,7 +241,7 @@ def models() -> None:
 @command()
 def download() -> None:
     """Fetch the pretrained weights now, for use with no network."""
-    from .catalogue import run_download
+    from .commands.catalogue import run_download
 
     run_download(Workspace())
 

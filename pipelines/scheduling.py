@@ -7,6 +7,8 @@ WAITING = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 """The variables that say how an idle OpenMP thread waits."""
 BRIEF_SPIN = {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "1000"}
 """GNU OpenMP follows the count, and the others the policy."""
+PINNED = {"OMP_PROC_BIND": "true", "GOMP_SPINCOUNT": "10000"}
+_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
 
 def openmp_defaults() -> dict[str, str]:
@@ -17,6 +19,12 @@ def openmp_defaults() -> dict[str, str]:
     return {} if any(name in os.environ for name in WAITING) else dict(BRIEF_SPIN)
 
 
-def worker_environment() -> dict[str, str]:
-    """What Ray's workers need beside this process's own variables. Ray would run them at a niceness of 15."""
-    return {**openmp_defaults(), NICENESS: os.environ.get(NICENESS, str(os.nice(0)))}
+def worker_environment(one_worker_on_all_cores: bool = False) -> dict[str, str]:
+    """What Ray's workers need beside this process's own variables. Ray would run them at a niceness of 15.
+
+    A worker that has all the cores gets one thread pinned to each. Otherwise a busy machine puts two of them on one
+    core, where oneDNN's backward pass spins on the other until its time slice ends.
+    """
+    users_own = any(os.environ.get(name) not in (None, BRIEF_SPIN.get(name)) for name in (*WAITING, *_BINDING))
+    pinning = PINNED if one_worker_on_all_cores and not users_own else {}
+    return {**openmp_defaults(), **pinning, NICENESS: os.environ.get(NICENESS, str(os.nice(0)))}

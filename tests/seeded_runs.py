@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from fewpair.components import versions
-from fewpair.components.networks.pretrained import changing
+from fewpair.components.backbones.pretrained import non_frozen_tensors
 from tests.support import shard, tiny_training, write_streets
 
 RECORDED = Path(__file__).with_suffix(".json")
@@ -46,7 +46,7 @@ def train(shards, run):
         torch.set_default_dtype(torch.float32)
         torch.set_num_threads(threads)
     saved = torch.cat(
-        [tensor.flatten() for net in training.best.networks.values() for tensor in changing(net).values()]
+        [tensor.flatten() for net in training.best.networks.values() for tensor in non_frozen_tensors(net).values()]
     )
     return results | {"saved weights": saved.abs().mean().item()}
 

@@ -103,8 +103,8 @@ def tiny_training(shards, model="hybrid", **settings):
     return Training(tiny_model(shards, model, **settings), shards, CPU)
 
 
-def feeds(training, count):
-    return list(training.feeds(0, count))
+def load_steps(training, count):
+    return list(training.load_steps(0, count))
 
 
 def weights(module):

@@ -39,7 +39,7 @@ class AugmentConfig(Settings):
         return value
 
 
-class Draw(NamedTuple):
+class RawBatch(NamedTuple):
     """Scenes as they leave the loader. All modalities of a scene share its warp."""
 
     values: dict[str, Tensor]
@@ -70,7 +70,7 @@ def sample(
     return torch.from_numpy(warp).float(), torch.from_numpy(jitter).float()
 
 
-def apply(draw: Draw, modalities: Mapping[str, Modality], crop: tuple[int, int], jitter: bool) -> dict[str, Tensor]:
+def apply(draw: RawBatch, modalities: Mapping[str, Modality], crop: tuple[int, int], jitter: bool) -> dict[str, Tensor]:
     """Warp and encode the scenes, on the device that holds them."""
     grid = F.affine_grid(draw.warp, [len(draw.warp), 1, *crop], align_corners=False)
     batch = {}

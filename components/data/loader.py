@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .augment import AugmentConfig, Draw, sample
+from .augment import AugmentConfig, RawBatch, sample
 from .selection import Selection
 from .store import Store
 
 _LOOK_AHEAD = 4
 
 
-class Needs(NamedTuple):
+class BatchSpec(NamedTuple):
     """Which batches a step takes, and the model's name for that sort of step."""
 
     paired: bool
@@ -25,18 +25,18 @@ class Needs(NamedTuple):
     groups: tuple[tuple[str, ...], ...] = ()
 
 
-PAIRED, UNPAIRED = Needs(paired=True, unpaired=False), Needs(paired=False, unpaired=True)
+PAIRED, UNPAIRED = BatchSpec(paired=True, unpaired=False), BatchSpec(paired=False, unpaired=True)
 
 
-class Feed(NamedTuple):
+class StepData(NamedTuple):
     """One step's data for one worker."""
 
-    paired: list[Draw]
-    unpaired: list[Draw]
-    groups: list[Draw]
+    paired: list[RawBatch]
+    unpaired: list[RawBatch]
+    groups: list[RawBatch]
     stage: str
 
-    def draws(self) -> list[Draw]:
+    def raw_batches(self) -> list[RawBatch]:
         return [*self.paired, *self.unpaired, *self.groups]
 
 
@@ -78,9 +78,9 @@ class Loader:
             for number, (group, scenes) in enumerate(selection.groups.items(), 1 + len(self._unpaired))
         }
 
-    def feeds(self, needs: Callable[[int], Needs], start: int, stop: int) -> Iterator[Feed]:
+    def load_steps(self, needs: Callable[[int], BatchSpec], start: int, stop: int) -> Iterator[StepData]:
         """The data of steps `start` to `stop`, read a few steps ahead."""
-        ahead: deque[Future[Feed]] = deque()
+        ahead: deque[Future[StepData]] = deque()
         taken: Counter[Stream] = Counter()
         with ThreadPoolExecutor(1) as reader:
             for step in range(stop):
@@ -95,14 +95,14 @@ class Loader:
             while ahead:
                 yield ahead.popleft().result()
 
-    def _feed(self, parts: Sequence[Sequence[Stream]], taken: Counter[Stream], stage: str) -> Feed:
+    def _feed(self, parts: Sequence[Sequence[Stream]], taken: Counter[Stream], stage: str) -> StepData:
         paired, unpaired, groups = ([self._draw(stream, taken[stream]) for stream in part] for part in parts)
-        return Feed(paired, unpaired, groups, stage)
+        return StepData(paired, unpaired, groups, stage)
 
-    def _draw(self, stream: Stream, number: int) -> Draw:
+    def _draw(self, stream: Stream, number: int) -> RawBatch:
         first = number * self._batch_size
         scenes = stream.take(first + self._share.start, first + self._share.stop)
         rng = np.random.default_rng([*stream.seed, 1, number])
         warp, jitter = sample(self._augment, self._store.size, self._crop, self._batch_size, rng)
         values = {name: self._store.stack(scenes, name) for name in stream.modalities}
-        return Draw(values, warp[self._share], jitter[self._share], {}, scenes)
+        return RawBatch(values, warp[self._share], jitter[self._share], {}, scenes)

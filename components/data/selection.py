@@ -32,7 +32,7 @@ class Selection(NamedTuple):
         return len(self.pairs) - self.further_tiles
 
     @property
-    def extra(self) -> int:
+    def unpaired_count(self) -> int:
         """How many scenes are seen only as unpaired images."""
         entries = {entry for stream in self.unpaired.values() for entry in stream} - set(self.pairs)
         return len(entries) - self.further_unpaired_tiles

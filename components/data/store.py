@@ -49,7 +49,7 @@ class Store:
         return values
 
 
-def spread(scenes: Sequence[int], count: int) -> list[int]:
+def evenly_spaced(scenes: Sequence[int], count: int) -> list[int]:
     """At most `count` of the scenes, evenly spaced, so that neighbouring video frames do not crowd out the rest."""
     count = min(count, len(scenes))
     return [scenes[(2 * i + 1) * len(scenes) // (2 * count)] for i in range(count)]

@@ -11,7 +11,7 @@ from ..modalities.colours import pack
 from ..modalities.files import Picture
 from .layouts.base import Layout
 from .scenes import Scene
-from .store import spread
+from .store import evenly_spaced
 
 _SAMPLES, _FEW_VALUES, _LARGE_SIDE = 12, 64, 1024
 _LABEL_WORDS, _DEPTH_WORDS = ("label", "mask", "seg", "annot", "class", "inst"), ("depth", "disp")
@@ -45,7 +45,7 @@ def survey(layout: Layout) -> Survey:
 
 def _samples(name: str, scenes: Sequence[Scene]) -> list[Picture]:
     pictures = []
-    for index in spread(range(len(scenes)), _SAMPLES):
+    for index in evenly_spaced(range(len(scenes)), _SAMPLES):
         with suppress(UserError):  # `prepare` lists every unreadable file.
             pictures.append(scenes[index].read(name))
     if not pictures:

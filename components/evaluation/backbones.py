@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..backbones.pretrained import imagenet_normalise, timm_network
+from ..backbones.weights import DINOV2, INCEPTION
 from ..hardware import autocast
-from ..networks.pretrained import imagenet_normalise, timm_network
-from ..networks.weights import DINOV2, INCEPTION
 
 _DINO_SIDE, _INCEPTION_SIDE = 224, 299
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.store import Store, spread
+from ..data.store import Store, evenly_spaced
 from .backbones import Backbones
 
 MAX_CANDIDATES = 10_000
@@ -24,9 +24,9 @@ def suggest(
     progress: Callable[[Sequence[Any]], Iterable[Any]] = iter,
 ) -> list[int]:
     """`count` of the candidate scenes, best first, given those that are paired already."""
-    candidates = spread(candidates, max(count, MAX_CANDIDATES))
+    candidates = evenly_spaced(candidates, max(count, MAX_CANDIDATES))
     kind, parts = store.manifest.modalities[modality], []
-    for scenes in progress(list(store.chunks([*candidates, *spread(paired, MAX_CANDIDATES)]))):
+    for scenes in progress(list(store.chunks([*candidates, *evenly_spaced(paired, MAX_CANDIDATES)]))):
         token, patches = backbones.dino(kind.rgb(kind.encode(store.stack(scenes, modality))))
         parts.append(torch.cat([token, patches.mean((1, 2))], 1).cpu())
     features = torch.cat(parts)
@@ -38,7 +38,7 @@ def cover(candidates: Tensor, covered: Tensor, count: int) -> list[int]:
     row that is chosen or in `covered`. So a large group is served before a lone oddity."""
     centre = candidates.mean(0)
     candidates, covered = F.normalize(candidates - centre), F.normalize(covered - centre)
-    witnesses = candidates[spread(range(len(candidates)), _MAX_WITNESSES)]
+    witnesses = candidates[evenly_spaced(range(len(candidates)), _MAX_WITNESSES)]
     similarity = candidates @ witnesses.T
     nearest = torch.cat([covered @ witnesses.T, torch.full((1, len(witnesses)), -1.0)]).amax(0)
     chosen: list[int] = []

@@ -9,18 +9,18 @@ import PIL.Image
 import torch
 from torch import Tensor
 
+from ..backbones.weights import DINOV2, INCEPTION, VGG16
 from ..data.store import Store
 from ..inference.description import SavedRoute
 from ..inference.translator import Translator
+from ..metrics.similarity import COMPARISONS, comparisons
 from ..modalities import Scores
-from ..networks.weights import DINOV2, INCEPTION, VGG16
 from .backbones import Backbones
 from .grids import COLUMNS, grid, showcase
 from .judge import MAX_REFERENCE_SCENES, Judge
 from .realism import Realism
 from .sampling import draws, reference, sample_grid, sample_scores
 from .scoring import Scorer, lower_is_better
-from .similarity import COMPARISONS, comparisons
 from .split import Split, Translated
 from .tiles import by_scene, repeated_pixels, window
 
@@ -69,7 +69,7 @@ def evaluate(
     for sampler in (sampler for sampler in translator.description.samplers if sampler.name in cheap):
         scenes = reference(split, sampler.target, sampler.condition, MAX_REFERENCE_SCENES)
         realism = Realism(judge, backbones, split.stored.manifest, "", sampler.target, costly)
-        if translator.description.modalities[sampler.target].pictorial:
+        if translator.description.modalities[sampler.target].is_image:
             for drawn in draws(translator, sampler, split, scenes):
                 realism.add(_with_holes(drawn.samples, drawn.real), None)
         scores = cheap[sampler.name] | realism.scores() | {"scenes": len(by_scene(split.stored, scenes)), "pairs": 0}
@@ -116,14 +116,14 @@ def _evaluate_route(
     target, stored = translator.description.modalities[route.target], split.stored
     inputs, paired = stored.having(route.source), stored.having(route.source, route.target)
     scenes, pairs = by_scene(stored, inputs), by_scene(stored, paired)
-    wanted = comparisons(costly if target.pictorial and pairs else (), translator.device)
+    wanted = comparisons(costly if target.is_image and pairs else (), translator.device)
     scorer = Scorer(target, wanted, translator.device)
     realism = Realism(judge, backbones, stored.manifest, route.source, route.target, costly)
     real_images = cycle(stored.having(route.target))
-    for batch in split.translate_scenes(translator, route, inputs if target.pictorial else paired):
+    for batch in split.translate_scenes(translator, route, inputs if target.is_image else paired):
         if batch.truth is not None:
             scorer.add(batch.prediction, batch.truth, batch.scenes)
-        for part, repeated in _as_stored(stored, batch, scenes[batch.scenes[0]]) if target.pictorial else ():
+        for part, repeated in _as_stored(stored, batch, scenes[batch.scenes[0]]) if target.is_image else ():
             pictures, real = part.prediction, part.truth
             if real is None and (others := list(islice(real_images, len(pictures)))):
                 real = stored.stack(others, route.target).to(pictures.device)

@@ -7,7 +7,7 @@ import PIL.Image
 import torch
 from torch import Tensor
 
-from ..data.store import spread
+from ..data.store import evenly_spaced
 from ..inference.description import SavedRoute
 from ..inference.translator import Translator
 from ..modalities import Modality
@@ -18,7 +18,7 @@ COLUMNS, _GAP, _MAX_SIDE = 8, 2, 256
 
 def showcase(split: Split, route: SavedRoute) -> list[int]:
     """The entries to show: the same ones for every run."""
-    return spread(split.stored.having(route.source, route.target) or split.stored.having(route.source), COLUMNS)
+    return evenly_spaced(split.stored.having(route.source, route.target) or split.stored.having(route.source), COLUMNS)
 
 
 def grid(translator: Translator, route: SavedRoute, batches: Iterable[Translated]) -> PIL.Image.Image:

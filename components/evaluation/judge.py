@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ..data.store import Store, spread
+from ..data.store import Store, evenly_spaced
 from ..errors import UserError
 from ..modalities import Labels, Scores
 from ..modalities.labels import IGNORED
@@ -40,10 +40,12 @@ class Judge:
         train, test = Store(shards, "train"), Store(shards, "test")
         judge = cls(train.manifest.data_hash, {}, {})
         modalities = train.manifest.modalities
-        for image in (name for name, modality in modalities.items() if modality.pictorial):
+        for image in (name for name, modality in modalities.items() if modality.is_image):
             segmenters = {}
             for name, labels in modalities.items():
-                if isinstance(labels, Labels) and (scenes := spread(train.having(image, name), MAX_FITTING_SCENES)):
+                if isinstance(labels, Labels) and (
+                    scenes := evenly_spaced(train.having(image, name), MAX_FITTING_SCENES)
+                ):
                     judge.tensors[head_key(image, name)] = _fit_head(train, scenes, image, name, backbones)
                     judge.real_scores[head_key(image, name)] = {"fitted_on": len(by_scene(train, scenes))}
                     segmenters[name] = labels
@@ -54,7 +56,7 @@ class Judge:
         modality = test.manifest.modalities[image]
         fid, kid = [], []
         tallies: dict[str, list[Tensor]] = {name: [] for name in segmenters}
-        for scenes in test.chunks(spread(test.having(image), MAX_REFERENCE_SCENES)):
+        for scenes in test.chunks(evenly_spaced(test.having(image), MAX_REFERENCE_SCENES)):
             pictures, repeated = test.stack(scenes, image), repeated_pixels(test, scenes)
             rgb = modality.rgb(modality.encode(pictures))
             token, patches = backbones.dino(rgb)
@@ -66,7 +68,9 @@ class Judge:
                     truth = judged_labels(
                         test.stack([scenes[row] for row in rows], name), pictures[rows], repeated[rows]
                     )
-                    tallies[name].append(labels.tally(self.segment(image, name, patches[rows], test.size).cpu(), truth))
+                    tallies[name].append(
+                        labels.scene_sums(self.segment(image, name, patches[rows], test.size).cpu(), truth)
+                    )
         if fid:
             self.tensors |= {f"{image}/fid": torch.cat(fid), f"{image}/kid": torch.cat(kid)}
         for name, parts in tallies.items():
@@ -124,8 +128,8 @@ def _fit_head(train: Store, scenes: list[int], image: str, labels: str, backbone
     target = target * (target.mean(0) + 1e-4) ** -0.25  # Rare classes weigh a little more.
     target /= target.sum().clamp_min(1e-6)
 
-    weight = torch.zeros(classes.width, features.shape[1], device=features.device, requires_grad=True)
-    bias = torch.zeros(classes.width, device=features.device, requires_grad=True)
+    weight = torch.zeros(classes.encoded_channels, features.shape[1], device=features.device, requires_grad=True)
+    bias = torch.zeros(classes.encoded_channels, device=features.device, requires_grad=True)
     optimiser = torch.optim.LBFGS([weight, bias], max_iter=60, history_size=20, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:

@@ -5,12 +5,12 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
+from ..backbones.weights import DINOV2, INCEPTION
 from ..data.shards import Manifest
-from ..data.store import spread
+from ..data.store import evenly_spaced
+from ..metrics.distributions import frechet_distance, kernel_distance
 from ..modalities import Scores
-from ..networks.weights import DINOV2, INCEPTION
 from .backbones import Backbones
-from .distributions import frechet_distance, kernel_distance
 from .judge import MAX_REFERENCE_SCENES, Judge, distinct_rows, head_key, judged_labels
 
 _DISTANCES = {"fid": (frechet_distance, INCEPTION), "kid": (kernel_distance, DINOV2)}
@@ -40,14 +40,14 @@ class Realism:
             if self._head in self._judge.tensors and sources is not None:
                 found = self._judge.segment(self._target, self._source, patches, self._size).cpu()
                 labels = judged_labels(sources.cpu(), pictures, repeated)
-                self._tallies += self._kinds[self._source].tally(found, labels)
+                self._tallies += self._kinds[self._source].scene_sums(found, labels)
 
     def scores(self) -> Scores:
         scores: Scores = {}
         for name, ours in self._features.items():
             real, (distance, backbone) = self._judge.tensors.get(f"{self._target}/{name}"), _DISTANCES[name]
             if real is not None and min(len(real), len(ours)) > 1:
-                kept = torch.stack(ours)[spread(range(len(ours)), MAX_REFERENCE_SCENES)]
+                kept = torch.stack(ours)[evenly_spaced(range(len(ours)), MAX_REFERENCE_SCENES)]
                 scores |= {name: distance(kept, real), f"{name}_backbone": backbone}
         if self._tallies and (judged := self._kinds[self._source].scores(torch.stack(self._tallies).sum(0))):
             known = self._judge.real_scores[self._head]

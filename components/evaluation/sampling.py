@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.store import spread
+from ..data.store import evenly_spaced
 from ..inference.description import SavedSampler
 from ..inference.sampler import Sampler
 from ..inference.translator import Translator
@@ -40,7 +40,7 @@ class _Coarse(NamedTuple):
 
 def reference(split: Split, target: str, condition: str | None, most: int) -> list[int]:
     """The real images that draws are compared with, and take their conditions from. No two overlap."""
-    return spread(disjoint(split.stored, split.stored.having(target, *filter(None, [condition]))), most)
+    return evenly_spaced(disjoint(split.stored, split.stored.having(target, *filter(None, [condition]))), most)
 
 
 def draws(translator: Translator, sampler: SavedSampler, split: Split, scenes: list[int]) -> Iterator[Drawn]:

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from ..backbones.frozen import FrozenBackbone
 from ..errors import UserError
-from ..networks.lens import Lens
 from .description import Description, SavedRoute
 from .translator import Translator, run_padded
 
@@ -22,8 +22,8 @@ class _Whole(nn.Module):
         self._description, self._route = translator.description, route
         self._source, self._target = (self._description.modalities[name] for name in (route.source, route.target))
         network = translator.networks[route.name]
-        lenses = {id(part): part.portable() for part in network.modules() if isinstance(part, Lens)}
-        self.network = copy.deepcopy(network, lenses).cpu().to(memory_format=torch.contiguous_format)
+        backbones = {id(part): part.portable() for part in network.modules() if isinstance(part, FrozenBackbone)}
+        self.network = copy.deepcopy(network, backbones).cpu().to(memory_format=torch.contiguous_format)
 
     def forward(self, pixels: Tensor) -> Tensor:
         size, description = pixels.shape[1:3], self._description
@@ -43,7 +43,9 @@ def export(translator: Translator, route: SavedRoute, path: Path) -> None:
     description = translator.description
     check_exportable(description, route)
     whole, source = _Whole(translator, route).eval(), description.modalities[route.source]
-    blank = source.to_tensor(source.decode(torch.zeros(2, source.width, *(3 * side + 5 for side in description.size))))
+    blank = source.to_tensor(
+        source.decode(torch.zeros(2, source.encoded_channels, *(3 * side + 5 for side in description.size)))
+    )
     example = blank.permute(0, 2, 3, 1).contiguous()
     whole(example[:1, : description.size[0], : description.size[1]])  # Tables are made on first use, not while tracing.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

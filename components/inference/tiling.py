@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..data.reading import starts
-from ..data.store import BATCH_PIXELS, spread
+from ..data.store import BATCH_PIXELS, evenly_spaced
 from ..networks.layers import BatchNorm, InstanceNorm
 
 Window = tuple[slice, slice]
@@ -58,7 +58,12 @@ def tiled(
     batch = max(1, BATCH_PIXELS // (height * width))
     with one_set_of_statistics(network) as has_norms:
         if has_norms:
-            run([rows[i][j] for i, j in product(spread(range(len(tops)), 4), spread(range(len(lefts)), 4))])
+            run(
+                [
+                    rows[i][j]
+                    for i, j in product(evenly_spaced(range(len(tops)), 4), evenly_spaced(range(len(lefts)), 4))
+                ]
+            )
         sums, weights = torch.zeros(1, height, size[1]), torch.zeros(height, size[1])
         for row, top, next_top in zip(rows, tops, [*tops[1:], size[0]], strict=True):
             for first in range(0, len(row), batch):

@@ -61,12 +61,12 @@ class Modality(ModalityConfig):
     """The single numbers among its `scores`."""
     headline: ClassVar[str]
     """The metric that best sums up a translation into this kind."""
-    pictorial: ClassVar[bool] = False
+    is_image: ClassVar[bool] = False
     """Whether networks that were pretrained on photos can say how real it looks."""
 
     @property
     @abstractmethod
-    def width(self) -> int:
+    def encoded_channels(self) -> int:
         """The number of encoded channels."""
 
     @property
@@ -75,12 +75,12 @@ class Modality(ModalityConfig):
         """The file types that it may be written as, the default first."""
 
     @property
-    def ordinary(self) -> bool:
+    def is_8bit_image(self) -> bool:
         """Whether it is an 8-bit picture, which is there to be looked at. All else is measurements or classes."""
         return False
 
     @property
-    def discrete(self) -> bool:
+    def is_categorical(self) -> bool:
         """Whether it is encoded as a choice among classes."""
         return False
 
@@ -131,11 +131,11 @@ class Modality(ModalityConfig):
         """
         return (prediction - target).abs().mean()
 
-    def emphasis(self, encoded: Tensor) -> Tensor:
+    def pixel_weights(self, encoded: Tensor) -> Tensor:
         """A weight for each pixel, with a mean of 1, that favours what is rare in its scene."""
         return torch.ones_like(encoded[:, :1])
 
-    def settle(self, prediction: Tensor, wanted: Tensor, given: Tensor) -> Tensor:
+    def pseudo_labels(self, prediction: Tensor, wanted: Tensor, given: Tensor) -> Tensor:
         """A prediction made to look like real data, whose channels have the means `wanted`, not the usual `given`."""
         return prediction
 
@@ -167,12 +167,12 @@ class Modality(ModalityConfig):
         """Each scene's tally, from its sums. Tallies add up over a data set."""
         return sums
 
-    def tally(self, prediction: Tensor, truth: Tensor) -> Tensor:
+    def scene_sums(self, prediction: Tensor, truth: Tensor) -> Tensor:
         """The tallies of a batch of whole scenes."""
         return self.tally_of(self.sums(prediction, truth))
 
     @abstractmethod
-    def scores(self, tally: Tensor) -> Scores:
+    def scores(self, scene_sums: Tensor) -> Scores:
         """The metrics of a summed tally. Empty if it holds no known pixel."""
 
 

@@ -84,7 +84,7 @@ class Depth(DepthConfig, Modality):
     headline: ClassVar[str] = "rel"
 
     @property
-    def width(self) -> int:
+    def encoded_channels(self) -> int:
         return 1
 
     @property
@@ -136,9 +136,9 @@ class Depth(DepthConfig, Modality):
         terms = [known, (p - d).abs() / d, ratio.log10(), (p - d).square(), *(ratio < 1.25**k for k in (1, 2, 3))]
         return torch.stack([(term.double() * known).sum(1) for term in terms], 1)
 
-    def scores(self, tally: Tensor) -> Scores:
-        if tally[0] == 0:
+    def scores(self, scene_sums: Tensor) -> Scores:
+        if scene_sums[0] == 0:
             return {}
-        rel, log10, squared, *deltas = (tally[1:] / tally[0]).tolist()
+        rel, log10, squared, *deltas = (scene_sums[1:] / scene_sums[0]).tolist()
         within = {f"delta{k}": share for k, share in enumerate(deltas, 1)}
         return {"rel": rel, "log10": log10, "rms": math.sqrt(squared), **within}

@@ -122,19 +122,19 @@ class Image(ImageConfig, Modality):
     interpolation: ClassVar[str] = "bilinear"
     metrics: ClassVar[tuple[str, ...]] = ("l1", "psnr")
     headline: ClassVar[str] = "lpips"
-    pictorial: ClassVar[bool] = True
+    is_image: ClassVar[bool] = True
 
     @property
-    def width(self) -> int:
+    def encoded_channels(self) -> int:
         return self.channels
 
     @property
-    def ordinary(self) -> bool:
+    def is_8bit_image(self) -> bool:
         return self.dtype == "uint8" and self.channels in (1, 3)
 
     @property
     def suffixes(self) -> tuple[str, ...]:
-        return PHOTO_SUFFIXES if self.ordinary else lossless_suffixes(self.dtype, self.channels)
+        return PHOTO_SUFFIXES if self.is_8bit_image else lossless_suffixes(self.dtype, self.channels)
 
     def pixels(self, picture: Picture) -> np.ndarray:
         if _scale_of(_levels(picture)) != _scale_of(np.dtype(self.dtype)):
@@ -200,6 +200,6 @@ class Image(ImageConfig, Modality):
         psnr = -10 * squared.clamp_min(1e-10).log10()
         return torch.stack([l1, psnr, torch.ones_like(psnr)], 1) * (sums[:, 2:] > 0)
 
-    def scores(self, tally: Tensor) -> Scores:
-        l1, psnr, scenes = tally.tolist()
+    def scores(self, scene_sums: Tensor) -> Scores:
+        l1, psnr, scenes = scene_sums.tolist()
         return {"l1": l1 / scenes, "psnr": psnr / scenes} if scenes else {}

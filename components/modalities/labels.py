@@ -149,11 +149,11 @@ class Labels(LabelsConfig, Modality):
     headline: ClassVar[str] = "miou"
 
     @property
-    def width(self) -> int:
+    def encoded_channels(self) -> int:
         return len(self.classes) if self.encoding == "onehot" else 3
 
     @property
-    def discrete(self) -> bool:
+    def is_categorical(self) -> bool:
         return self.encoding == "onehot"
 
     @property
@@ -221,7 +221,11 @@ class Labels(LabelsConfig, Modality):
         numbers = values[:, 0].long()
         if self.encoding == "palette":
             return self._palette(values.device)[numbers].permute(0, 3, 1, 2)
-        return (numbers[..., None] == torch.arange(self.width, device=values.device)).float().permute(0, 3, 1, 2)
+        return (
+            (numbers[..., None] == torch.arange(self.encoded_channels, device=values.device))
+            .float()
+            .permute(0, 3, 1, 2)
+        )
 
     def decode(self, encoded: Tensor) -> Tensor:
         if self.encoding == "palette":
@@ -243,14 +247,14 @@ class Labels(LabelsConfig, Modality):
         weights = _rarity(target, numbers) * labelled if balanced else labelled
         return weighted_mean(-(prediction.gather(1, numbers) + 1e-12).log(), weights)
 
-    def emphasis(self, encoded: Tensor) -> Tensor:
+    def pixel_weights(self, encoded: Tensor) -> Tensor:
         if self.encoding == "palette":
-            return super().emphasis(encoded)
+            return super().pixel_weights(encoded)
         labelled, numbers = encoded.max(1, keepdim=True)
         weights = _rarity(encoded, numbers) * labelled + (1 - labelled)
         return weights / weights.mean((2, 3), keepdim=True)
 
-    def settle(self, prediction: Tensor, wanted: Tensor, given: Tensor) -> Tensor:
+    def pseudo_labels(self, prediction: Tensor, wanted: Tensor, given: Tensor) -> Tensor:
         """One class for each pixel. A class that is given too seldom wins close calls."""
         if self.encoding == "onehot":
             prediction = prediction * ((wanted + 1e-3) / (given + 1e-3)).view(-1, 1, 1)
@@ -258,7 +262,7 @@ class Labels(LabelsConfig, Modality):
 
     def summary(self, encoded: Tensor) -> Tensor:
         """The class histogram, as roots so that small classes count."""
-        return 3 * super().summary(encoded).sqrt() - 1 if self.discrete else super().summary(encoded)
+        return 3 * super().summary(encoded).sqrt() - 1 if self.is_categorical else super().summary(encoded)
 
     def with_holes(self, prediction: Tensor, real: Tensor) -> Tensor:
         return prediction * real.sum(1, keepdim=True) if self.encoding == "onehot" else prediction
@@ -276,8 +280,8 @@ class Labels(LabelsConfig, Modality):
         counted = ((truth, labelled & (prediction == truth)), (truth, labelled), (prediction, labelled))
         return torch.stack([empty.scatter_add(1, of.clamp_min(0), where.double()) for of, where in counted], 1)
 
-    def scores(self, tally: Tensor) -> Scores:
-        right, true, given = tally
+    def scores(self, scene_sums: Tensor) -> Scores:
+        right, true, given = scene_sums
         if true.sum() == 0:
             return {}
         iou = right / (true + given - right)  # Not a number for a class that neither side has.

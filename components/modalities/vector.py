@@ -50,7 +50,7 @@ class Vector(VectorConfig, Modality):
     headline: ClassVar[str] = "l1"
 
     @property
-    def width(self) -> int:
+    def encoded_channels(self) -> int:
         return len(self.mean)
 
     @property
@@ -58,8 +58,8 @@ class Vector(VectorConfig, Modality):
         return (".npy",)
 
     def to_values(self, pixels: np.ndarray) -> Tensor:
-        if pixels.size != self.width:
-            raise UserError(f"has {pixels.size} numbers, and the model was trained on {self.width}")
+        if pixels.size != self.encoded_channels:
+            raise UserError(f"has {pixels.size} numbers, and the model was trained on {self.encoded_channels}")
         return channels_first(pixels)
 
     def to_picture(self, values: Tensor) -> Picture:
@@ -75,5 +75,5 @@ class Vector(VectorConfig, Modality):
         error = (prediction - truth).abs().flatten(1).mean(1)
         return torch.stack([error, torch.ones_like(error)], 1)
 
-    def scores(self, tally: Tensor) -> Scores:
-        return {"l1": float(tally[0] / tally[1])}
+    def scores(self, scene_sums: Tensor) -> Scores:
+        return {"l1": float(scene_sums[0] / scene_sums[1])}

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from ..data.loader import Needs
+from ..backbones.frozen import Features, FrozenBackbone
+from ..data.loader import BatchSpec
 from ..data.selection import Selection
 from ..errors import UserError
 from ..modalities import Modality
 from ..networks.layers import BatchNorm, RunningNorm
-from ..networks.lens import Features, Lens
 from ..networks.priors import Prior
 from .config import RunConfig
 
@@ -143,7 +143,7 @@ class Model(nn.Module, ABC, Generic[Config, Pass]):
         return ()
 
     @abstractmethod
-    def needs(self, step: int) -> Needs:
+    def needs(self, step: int) -> BatchSpec:
         """Which batches this step takes."""
 
     def at_once(self, network: nn.Module, *batches: Tensor) -> Sequence[Tensor]:
@@ -158,7 +158,7 @@ class Model(nn.Module, ABC, Generic[Config, Pass]):
         selection = self.task.selection
         return self.batches_of(epochs * max(len(selection.pairs), *map(len, selection.unpaired.values())))
 
-    def lenses(self) -> Mapping[str, Lens]:
+    def backbones(self) -> Mapping[str, FrozenBackbone]:
         """The lenses whose features come with each batch, by the modality that they look at."""
         return {}
 

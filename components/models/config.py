@@ -13,13 +13,13 @@ from pydantic import (
     model_validator,
 )
 
+from ..backbones.weights import VGGS
 from ..data.augment import AugmentConfig
 from ..data.config import MAX_SIDE
 from ..data.selection import Pairs, Unpaired
 from ..errors import shown, unknown
 from ..hardware import Precision
 from ..modalities import Encoding
-from ..networks.weights import VGGS
 from ..settings import Settings, Size
 
 MAX_SEED = 10**14
@@ -62,6 +62,10 @@ class RunConfig(Settings):
     preset: str
     modalities: tuple[str, ...]
 
+    source: str | None = Field(None, alias="from")
+    """Train only the routes from this modality. Unset, those from any."""
+    target: str | None = Field(None, alias="to")
+    """Train only the routes to this modality. Unset, those to any."""
     pairs: Pairs = "all"
     """All, a number, or the scenes' names."""
     pair_seed: NonNegativeInt = 0
@@ -131,6 +135,10 @@ class RunConfig(Settings):
             raise ValueError("`betas` must be at least 0 and below 1")
         _check_bounds(self.model_dump())
         return self
+
+    def trains(self, source: str, target: str) -> bool:
+        """Whether the run asks for the route from `source` to `target`."""
+        return self.source in (None, source) and self.target in (None, target)
 
     def label_encoding(self) -> Encoding:
         return self.encoding or "onehot"

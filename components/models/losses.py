@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..backbones.pretrained import Vgg
 from ..modalities import Modality
-from ..networks.pretrained import Vgg
 from .base import Terms
 
 
@@ -15,7 +15,7 @@ def mean(terms: Iterable[Tensor]) -> Tensor:
     return torch.stack(list(terms)).mean()
 
 
-def added(parts: Iterable[Terms]) -> Terms:
+def sum_terms(parts: Iterable[Terms]) -> Terms:
     """Terms of the same name, summed."""
     total: Terms = {}
     for terms in parts:
@@ -23,29 +23,29 @@ def added(parts: Iterable[Terms]) -> Terms:
     return total
 
 
-def fool(scores: Tensor) -> Tensor:
+def lsgan_g_loss(scores: Tensor) -> Tensor:
     """A generator's least-squares loss."""
     return (scores - 1).square().mean()
 
 
-def tell_apart(real_scores: Tensor, fake_scores: Tensor) -> Tensor:
+def lsgan_d_loss(real_scores: Tensor, fake_scores: Tensor) -> Tensor:
     """A critic's least-squares loss."""
-    return (fool(real_scores) + fake_scores.square().mean()) / 2
+    return (lsgan_g_loss(real_scores) + fake_scores.square().mean()) / 2
 
 
-def fool_logistic(logits: Tensor) -> Tensor:
+def nonsaturating_g_loss(logits: Tensor) -> Tensor:
     """A generator's non-saturating loss, -log D(fake)."""
     return F.softplus(-logits).mean()
 
 
-def tell_apart_logistic(real_logits: Tensor, fake_logits: Tensor) -> Tensor:
+def logistic_d_loss(real_logits: Tensor, fake_logits: Tensor) -> Tensor:
     """A critic's cross-entropy."""
-    return (fool_logistic(real_logits) + F.softplus(fake_logits).mean()) / 2
+    return (nonsaturating_g_loss(real_logits) + F.softplus(fake_logits).mean()) / 2
 
 
-def tell_sum(ones: Sequence[Tensor], zeros: Sequence[Tensor]) -> Tensor:
+def summed_bce(ones: Sequence[Tensor], zeros: Sequence[Tensor]) -> Tensor:
     """Cross-entropies, summed over batches of logits that should be class 1 and batches that should be class 0."""
-    return torch.stack([*map(fool_logistic, ones), *(fool_logistic(-logits) for logits in zeros)]).sum()
+    return torch.stack([*map(nonsaturating_g_loss, ones), *(nonsaturating_g_loss(-logits) for logits in zeros)]).sum()
 
 
 def squared_error(kind: Modality, prediction: Tensor, target: Tensor) -> Tensor:

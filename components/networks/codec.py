@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from ..backbones.frozen import BackboneAdapter, Features
 from ..settings import Settings
 from .layers import RunningNorm
-from .lens import Features, Sight
 
 _LENS_DROPOUT = 0.2
 
@@ -78,7 +78,7 @@ class Encoder(nn.Module):
         self.full_size = _convolutions(inputs, width, width)
         self.half_size = _convolutions(width, 2 * width, 2 * width)
         self.quarter_size = _convolutions(2 * width, *[4 * width] * 3)
-        self.sight = Sight(config.lens, 4 * width) if config.lens else None
+        self.sight = BackboneAdapter(config.lens, 4 * width) if config.lens else None
 
     def forward(self, x: Tensor, features: Features | None = None) -> Code:
         pooled, switches_full = _pool(skip_full := self.full_size(x))

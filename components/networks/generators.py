@@ -44,7 +44,9 @@ class Generator(nn.Module):
     ) -> None:
         super().__init__()
         self.config, self.target = config, target
-        self.body = config.build(source.width if source else 0, target.width) if body is None else body
+        self.body = (
+            config.build(source.encoded_channels if source else 0, target.encoded_channels) if body is None else body
+        )
 
     def forward(self, encoded: Tensor, *extras: Any) -> Tensor:
         return self.target.activate(self.body(encoded, *extras), getattr(self.config, "leak", 0))

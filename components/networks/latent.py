@@ -137,7 +137,7 @@ def draw(mean: Tensor, log_variance: Tensor) -> Tensor:
     return mean + (log_variance / 2).exp() * torch.randn_like(mean)
 
 
-class Critic(nn.Module):
+class Discriminator(nn.Module):
     """One logit for a whole image or, if it has `joint` inputs, for an image and a vector together."""
 
     def __init__(self, config: Sized, inputs: int, joint: int = 0) -> None:

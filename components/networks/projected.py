@@ -9,10 +9,10 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from ..backbones.pretrained import Frozen, imagenet_normalise, timm_network
+from ..backbones.weights import RESNET18
 from ..modalities.base import full_precision
 from ..settings import Settings
-from .pretrained import Frozen, imagenet_normalise, timm_network
-from .weights import RESNET18
 
 MULTIPLE = 16
 """Height and width must be multiples of this."""
@@ -22,7 +22,7 @@ class ProjectedConfig(Settings):
     width: PositiveInt = 64
 
 
-class ResNetEyes(Frozen):
+class ResNetFeatures(Frozen):
     """ResNet-18's features at 1/2 to 1/16 of the size, halved to a spread of about 1."""
 
     channels = (64, 64, 128, 256)
@@ -41,7 +41,7 @@ class ResNetEyes(Frozen):
         return [features / 2 for features in self.network(rgb)]
 
 
-class PixelEyes(Frozen):
+class PixelFeatures(Frozen):
     """Features that need no pretraining: the pixels of each patch, at the same four scales."""
 
     def __init__(self, inputs: int) -> None:
@@ -58,7 +58,7 @@ class Verdict(NamedTuple):
     """The condition that the head reads off the features, before its activation."""
 
 
-class ProjectedCritic(nn.Module):
+class ProjectedDiscriminator(nn.Module):
     """Scores each place, given the condition there. A condition of no channels makes it unconditional."""
 
     def __init__(self, config: ProjectedConfig, channels: Sequence[int], condition: int) -> None:

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from ..backbones.frozen import BackboneAdapter, Features
 from ..settings import Settings
-from .lens import Features, Sight
 
 
 class PyramidShape(Settings):
@@ -69,7 +69,7 @@ class Pyramid(nn.Module):
         self.head = nn.Conv2d(widths[0], 4 * outputs, 3, padding=1)
         for tensor in self.head.parameters():  # The four pixels of a cell start alike, which draws no chequerboard.
             tensor.data = tensor.data[::4].repeat_interleave(4, 0)
-        self.sight = Sight(config.lens, widths[1]) if config.lens else None
+        self.sight = BackboneAdapter(config.lens, widths[1]) if config.lens else None
 
     def forward(self, x: Tensor, features: Features | None = None, dropout: float = 0) -> Tensor:
         """`features` spares the lens its work. `dropout` hides channels of what it sees, or of the deepest level."""

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..backbones.pretrained import non_frozen_tensors
 from ..inference.description import Description, SavedRoute, SavedSampler
 from ..inference.translator import Translator
 from ..models.base import Model
-from ..networks.pretrained import changing
 
 
-class Average:
+class MovingAverage:
     def __init__(self, model: Model[Any, Any]) -> None:
         self._decay = model.config.ema
         routes, samplers, live = [], [], {}
@@ -35,8 +35,8 @@ class Average:
             samplers=samplers,
         )
         self._translator = Translator(description, copy.deepcopy(live))
-        self._live = [tensor.detach() for tensor in changing(nn.ModuleDict(live)).values()]
-        self._mean = [tensor.detach() for tensor in changing(self._translator.networks).values()]
+        self._live = [tensor.detach() for tensor in non_frozen_tensors(nn.ModuleDict(live)).values()]
+        self._mean = [tensor.detach() for tensor in non_frozen_tensors(self._translator.networks).values()]
 
     def update(self, step: int) -> None:
         """Early on the average is short, so that it does not remember the random start."""

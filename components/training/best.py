@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from ..backbones.pretrained import non_frozen_tensors
 from ..evaluation.scoring import lower_is_better
 from ..inference.translator import Translator
-from ..networks.pretrained import changing
 from .validation import Criterion
 
 
@@ -41,8 +41,8 @@ class BestWeights:
             if score is not None and best is not None and not sign * score >= sign * best:
                 continue
             for route in routes:
-                weights = changing(current.networks[route])
-                for name, tensor in changing(self.translator.networks[route]).items():
+                weights = non_frozen_tensors(current.networks[route])
+                for name, tensor in non_frozen_tensors(self.translator.networks[route]).items():
                     tensor.copy_(weights[name])
                 self.kept[route] = Kept(step, score)
 

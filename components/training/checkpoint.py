@@ -10,8 +10,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from ..backbones.pretrained import non_frozen_tensors
 from ..errors import UserError
-from ..networks.pretrained import changing
 from ..stored import read_versioned, write_json
 from .step import Step
 
@@ -23,12 +23,14 @@ class State:
     """The tensors of a run. Weights and optimisers are the same on all ranks; pools and random state are each's own."""
 
     def __init__(self, model: nn.Module, step: Step, copies: Mapping[str, nn.Module], device: torch.device) -> None:
-        own = {f"model/{key}": tensor for key, tensor in changing(model).items()}
+        own = {f"model/{key}": tensor for key, tensor in non_frozen_tensors(model).items()}
         self._weights: dict[str, Tensor] = {
             key: tensor for key, tensor in own.items() if isinstance(tensor, nn.Parameter)
         }
         self._buffers = {key: tensor for key, tensor in own.items() if key not in self._weights}
-        self._weights |= {f"{name}/{k}": v for name, copy in copies.items() for k, v in changing(copy).items()}
+        self._weights |= {
+            f"{name}/{k}": v for name, copy in copies.items() for k, v in non_frozen_tensors(copy).items()
+        }
         self._step, self._copies, self._device = step, copies, device
 
     def save(self, folder: Path, progress: Mapping[str, Any], rank: int, workers: int) -> None:

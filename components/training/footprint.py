@@ -18,7 +18,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ..data.loader import Feed, Loader, Needs
+from ..data.loader import BatchSpec, Loader, StepData
 from ..data.store import Store
 from ..hardware import autocast
 from ..modalities.constants import constant
@@ -124,15 +124,15 @@ def _activations(model: Model[Any, Any], shards: Path, batch_size: int) -> int:
             alive.add(saved)
         return saved
 
-    feed = _feed(model, shards, model.needs(model.steps - 1), batch_size)
-    batch = Step(model.train(), _CPU).batch(feed)
-    inputs = [leaf for leaf in tree_leaves(feed) if isinstance(leaf, Tensor)]
+    step_data = _feed(model, shards, model.needs(model.steps - 1), batch_size)
+    batch = Step(model.train(), _CPU).batch(step_data)
+    inputs = [leaf for leaf in tree_leaves(step_data) if isinstance(leaf, Tensor)]
     inputs += [tensor for scenes in (batch.paired, batch.unpaired, *batch.groups) for tensor in scenes.values()]
     peak = _bytes(inputs)
     with torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved.tensor):
         with autocast(_CPU, model.config.precision):
             shared = model(batch)
-        for phase in (phase for phase in model.phases() if phase.stages is None or feed.stage in phase.stages):
+        for phase in (phase for phase in model.phases() if phase.stages is None or step_data.stage in phase.stages):
             with autocast(_CPU, model.config.precision):
                 terms = phase.terms(shared)
             peak = max(peak, _bytes([*inputs, *(saved.tensor for saved in alive)]))
@@ -142,16 +142,18 @@ def _activations(model: Model[Any, Any], shards: Path, batch_size: int) -> int:
     return peak
 
 
-def _feed(model: Model[Any, Any], shards: Path, needs: Needs, batch_size: int) -> Feed:
+def _feed(model: Model[Any, Any], shards: Path, needs: BatchSpec, batch_size: int) -> StepData:
     """A fake batch, shaped like a real one of a single scene."""
     task = model.task
     with unset_fake_temporarily():
         store = Store(shards, "train", task.size)
         loader = Loader(store, task.selection, augment=model.config.augment, crop=task.crop, batch_size=1, seed=0)
-        (single,) = loader.feeds(lambda _: needs, 0, 1)
-    feed: Feed = tree_map_only(Tensor, lambda one: torch.empty(batch_size, *one.shape[1:], dtype=one.dtype), single)
-    for draw in feed.draws():
-        for name in model.lenses().keys() & draw.values.keys():
-            features = model.lenses()[name](task.modalities[name].encode(draw.values[name][:1]))
+        (single,) = loader.load_steps(lambda _: needs, 0, 1)
+    step_data: StepData = tree_map_only(
+        Tensor, lambda one: torch.empty(batch_size, *one.shape[1:], dtype=one.dtype), single
+    )
+    for draw in step_data.raw_batches():
+        for name in model.backbones().keys() & draw.values.keys():
+            features = model.backbones()[name](task.modalities[name].encode(draw.values[name][:1]))
             draw.features[name] = features.expand(batch_size, -1, -1, -1)
-    return feed
+    return step_data

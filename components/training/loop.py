@@ -13,12 +13,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..data.augment import Draw
-from ..data.loader import Feed, Loader
+from ..data.augment import RawBatch
+from ..data.loader import Loader, StepData
 from ..data.store import Store
 from ..memory import reuse_freed_memory
 from ..models.base import Model, Terms
-from .average import Average
+from .average import MovingAverage
 from .best import BestWeights, Kept
 from .capture import CapturedStep, to_device
 from .checkpoint import State
@@ -83,13 +83,13 @@ class Training:
             rank=rank,
             workers=workers,
         )
-        for lens in model.lenses().values():
+        for lens in model.backbones().values():
             lens.budget = cache_bytes
         self.step = Step(model, device, distributed=workers > 1)
-        self.take_step: Callable[[Feed], Terms] = (
+        self.take_step: Callable[[StepData], Terms] = (
             CapturedStep(self.step) if device.type == "cuda" and workers == 1 else self.step
         )
-        self._average = Average(model)
+        self._average = MovingAverage(model)
         self._best = BestWeights(self._average.translator, self.validation.criteria)
         self.best = self._best.translator
         copies = {"average": self._average.translator.networks, "best": self.best.networks}
@@ -115,25 +115,25 @@ class Training:
         selection, routes = self.model.task.selection, self._best.summary()
         return {
             "pairs": selection.pair_count,
-            "unpaired": selection.extra,
+            "unpaired": selection.unpaired_count,
             "val_pairs": self.validation.pairs,
             **routes[self.validation.criteria[0].routes[0]],
             "routes": routes,
             "seconds": round(self.progress.seconds, 1),
         }
 
-    def feeds(self, start: int, stop: int) -> Iterator[Feed]:
+    def load_steps(self, start: int, stop: int) -> Iterator[StepData]:
         """The loader's data, with the features of the model's lenses."""
-        lenses, modalities = self.model.lenses(), self.model.task.modalities
+        backbones, modalities = self.model.backbones(), self.model.task.modalities
 
-        def picture(draw: Draw, name: str, position: int) -> Tensor:
+        def picture(draw: RawBatch, name: str, position: int) -> Tensor:
             return modalities[name].encode(draw.values[name][position, None])[0]
 
-        for feed in self.loader.feeds(self.model.needs, start, stop):
-            for draw in feed.draws():
-                for name in lenses.keys() & draw.values.keys():
-                    draw.features[name] = lenses[name].recall(draw.scenes, partial(picture, draw, name))
-            yield feed
+        for step_data in self.loader.load_steps(self.model.needs, start, stop):
+            for draw in step_data.raw_batches():
+                for name in backbones.keys() & draw.values.keys():
+                    draw.features[name] = backbones[name].recall(draw.scenes, partial(picture, draw, name))
+            yield step_data
 
     def run(self, interrupted: Callable[[], bool] = bool) -> Iterator[Report]:
         """Train to the last step, pausing at each report. Only then may the caller `save`.
@@ -148,9 +148,9 @@ class Training:
         meter = Meter(model.lambdas, self._workers)
         clock = checkpointed = time.monotonic()
 
-        for feed in self.feeds(progress.step, steps):
+        for step_data in self.load_steps(progress.step, steps):
             self.step.set_rates(progress.step)
-            meter.add(self.take_step(to_device(feed, self._device)))
+            meter.add(self.take_step(to_device(step_data, self._device)))
             self._average.update(progress.step)
             progress.step += 1
 

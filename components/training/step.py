@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ..backbones.frozen import Features
 from ..data import augment
-from ..data.augment import Draw
-from ..data.loader import Feed
+from ..data.augment import RawBatch
+from ..data.loader import StepData
 from ..hardware import autocast
 from ..models.base import Batch, Model, Phase, Scenes, Terms
-from ..networks.lens import Features
 from .optimisers import build_optimiser
 
 
@@ -59,25 +59,25 @@ class Step:
         for group in self.groups():
             group["lr"].fill_(self._model.rate(group["network"], step))
 
-    def batch(self, feed: Feed) -> Batch:
-        groups = [self._scenes([draw]) for draw in feed.groups]
-        return Batch(self._scenes(feed.paired), self._scenes(feed.unpaired), groups, feed.stage)
+    def batch(self, step_data: StepData) -> Batch:
+        groups = [self._scenes([draw]) for draw in step_data.groups]
+        return Batch(self._scenes(step_data.paired), self._scenes(step_data.unpaired), groups, step_data.stage)
 
-    def _scenes(self, draws: list[Draw]) -> Scenes:
+    def _scenes(self, draws: list[RawBatch]) -> Scenes:
         task, jitter, scenes = self._model.task, self._model.config.augment.jitter > 0, Scenes()
         for draw in draws:
             scenes |= augment.apply(draw, task.modalities, task.crop, jitter)
         scenes.features = {name: Features(maps, draw.warp) for draw in draws for name, maps in draw.features.items()}
         return scenes
 
-    def __call__(self, feed: Feed) -> Terms:
+    def __call__(self, step_data: StepData) -> Terms:
         precision = self._model.config.precision
         logged: Terms = {}
-        batch = self.batch(feed)
+        batch = self.batch(step_data)
         with autocast(self._device, precision):
             shared = self._model(batch)
         for phase, loss, optimiser in zip(self._phases, self._losses, self.optimisers, strict=True):
-            if phase.stages is not None and feed.stage not in phase.stages:
+            if phase.stages is not None and step_data.stage not in phase.stages:
                 continue
             with autocast(self._device, precision):
                 total, terms = loss(shared)

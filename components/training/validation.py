@@ -9,18 +9,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.store import Store, spread
+from ..backbones.weights import VGG16
+from ..data.store import Store, evenly_spaced
 from ..errors import UserError, unknown
 from ..evaluation.grids import grid, showcase
 from ..evaluation.sampling import reference, sample_grid, sample_scores
 from ..evaluation.scoring import Comparison, Scorer
-from ..evaluation.similarity import COMPARISONS, comparisons
 from ..evaluation.split import Split
 from ..evaluation.tiles import by_scene, disjoint
 from ..inference.translator import Translator
+from ..metrics.similarity import COMPARISONS, comparisons
 from ..modalities import Modality
 from ..models.base import Model
-from ..networks.weights import VGG16
 
 MAX_SCENES, _SMALLEST_SIDE = 128, 32
 _PLAIN, _LPIPS = (8, 32), (48, 8)
@@ -42,7 +42,7 @@ def _choose_criteria(model: Model[Any, Any]) -> list[Criterion]:
     """A criterion for each route, the main one first."""
     targets = {f"{source}_to_{target}": model.task.modalities[target] for source, target, _ in model.routes()}
     # Labels and depth have one right answer, so their scores say more than a picture's.
-    routes = sorted(targets, key=lambda route: targets[route].pictorial)
+    routes = sorted(targets, key=lambda route: targets[route].is_image)
     samplers = [f"noise_to_{sampler.target}" for sampler in model.samplers()]
     # Samplers share a latent space with each other and with their auto-encoder, so they must come from one step.
     groups = [(*routes, *samplers)] if samplers else [(route,) for route in routes]
@@ -54,7 +54,7 @@ def _choose_criteria(model: Model[Any, Any]) -> list[Criterion]:
     known = [
         f"{route}/{name}"
         for route in routes
-        for name in (*targets[route].metrics, *(COMPARISONS if targets[route].pictorial else ()))
+        for name in (*targets[route].metrics, *(COMPARISONS if targets[route].is_image else ()))
     ] + drawn
     selected = [metric for metric in known if wanted in (metric, metric.rpartition("/")[2])]
     if wanted and not selected:
@@ -75,13 +75,13 @@ def _affordable(model: Model[Any, Any], stored: tuple[int, int], lpips: bool) ->
 
 def _sample(store: Store, indices: list[int], count: int) -> list[int]:
     """At most `count` entries. If that is not all of them, no two overlap."""
-    return indices if len(indices) <= count else spread(disjoint(store, indices), count)
+    return indices if len(indices) <= count else evenly_spaced(disjoint(store, indices), count)
 
 
 def _whole_scenes(store: Store, indices: list[int], count: int) -> list[int]:
     """The entries of at most `count` scenes."""
     scenes = list(by_scene(store, indices).values())
-    return [index for position in spread(range(len(scenes)), count) for index in scenes[position]]
+    return [index for position in evenly_spaced(range(len(scenes)), count) for index in scenes[position]]
 
 
 def _at_model_scale(compare: Comparison, size: tuple[int, int], stored: tuple[int, int]) -> Comparison:

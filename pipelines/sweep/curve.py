@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ...components.evaluation.scoring import lower_is_better
-from ..work import HISTORY, Work, read_history
+from ..runs.work import HISTORY, TrainingRun, read_history
 
 TO_THE_END = math.inf
 """The budget of a trial that does not pause. Other budgets are numbers of validations."""
 
 
-def history_of(work: Work) -> list[tuple[int, dict[str, float]]]:
+def history_of(work: TrainingRun) -> list[tuple[int, dict[str, float]]]:
     """The metrics of finished work, by step."""
     return read_history(work.storage.read(f"{work.key}/{HISTORY}").decode())
 
 
-def _key(work: Work) -> str:
+def _key(work: TrainingRun) -> str:
     """By the trial's fingerprint, so that every sweep that has this trial finds it."""
     return f"sweeps/curves/{work.fingerprint}.json"
 
@@ -33,7 +33,7 @@ class Curve:
     """Set once it has finished."""
 
     @classmethod
-    def load(cls, work: Work, metric: str | None) -> Self:
+    def load(cls, work: TrainingRun, metric: str | None) -> Self:
         curve = cls(metric)
         if work.storage.exists(_key(work)):
             stored = json.loads(work.storage.read(_key(work)))
@@ -45,7 +45,7 @@ class Curve:
             curve.error, curve.last_step = "", history[-1][0]
         return curve
 
-    def save(self, work: Work) -> None:
+    def save(self, work: TrainingRun) -> None:
         work.storage.write(_key(work), json.dumps({"points": self.points, "error": self.error}).encode())
 
     def add(self, step: int, metrics: dict[str, float]) -> bool:

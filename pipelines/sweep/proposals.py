@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..storage import Storage
-from .config import Axis, Range
+from ..files.storage import Storage
+from ..settings.sweep import Axis, Range
 from .halving import Rank, Setting
 
 _ROUNDS, _SMALLEST_ROUND = 4, 3

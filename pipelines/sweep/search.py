@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ...components.backbones.weights import VGG16
 from ...components.data.store import Store
 from ...components.errors import UserError
 from ...components.models.config import RunConfig
 from ...components.models.table import MODELS
-from ...components.networks.weights import VGG16
 from ...components.stored import digest
 from ..console import say
-from ..params import Sweep
-from ..planning import Site, check
-from .config import MAX_TRIALS, Axis, SweepConfig, largest
+from ..runs.planning import RunContext, check
+from ..settings.params import Sweep
+from ..settings.sweep import MAX_TRIALS, Axis, SweepConfig, largest
 from .curve import TO_THE_END, Curve
 from .halving import Setting, compete, rank, rungs_of
 from .proposals import Proposals
@@ -61,18 +61,18 @@ class Group:
 
 
 class Search:
-    def __init__(self, sweep: Sweep, site: Site) -> None:
-        self._settings, self._site = sweep.settings, site
+    def __init__(self, sweep: Sweep, context: RunContext) -> None:
+        self._settings, self._site = sweep.settings, context
         self.weights: set[str] = set()
         self.notes: list[str] = []
         """What was left out, and why."""
         self.groups = [group for run in sweep.runs for group in self._groups(sweep, run)]
         self._check_groups()
-        bases = {group.name: site.plan(group.name, group.config).fingerprint for group in self.groups}
+        bases = {group.name: context.plan(group.name, group.config).fingerprint for group in self.groups}
         self.fingerprint = digest([RULES_VERSION, _unordered(self._settings), sorted(bases.items())])
         self._proposals = {
             group.name: Proposals(
-                group.axes, self._settings.trials, site.storage, f"sweeps/{self.fingerprint}/{group.name}"
+                group.axes, self._settings.trials, context.storage, f"sweeps/{self.fingerprint}/{group.name}"
             )
             for group in self.groups
         }
@@ -92,18 +92,18 @@ class Search:
             self._advance(group)
 
     def _groups(self, sweep: Sweep, run: str) -> Iterator[Group]:
-        config, heaviest, site = sweep.runs[run], sweep.heaviest()[run], self._site
+        config, heaviest, context = sweep.runs[run], sweep.heaviest()[run], self._site
         pair_use = MODELS[config.model].pair_use
         if heaviest.label_encoding() != "onehot":  # A λ of 0 must not change the encoding as well.
             config = config.changed({"encoding": heaviest.label_encoding()})
-        total = total_pairs(site.inputs.localise(site.storage), config)
+        total = total_pairs(context.inputs.localise(context.storage), config)
         counts = dict.fromkeys("all" if total and count == total else count for count in self._settings.pairs)
         for pairs in [0] if pair_use == "none" else counts or [config.pairs]:
             if pairs == 0 and pair_use == "needed":
                 self.notes.append(f"{run} is left out at 0 pairs, since {config.model} cannot train without them.")
                 continue
             base = config.changed({"pairs": pairs})
-            checked = check(site.plan(f"sweep of {run}", heaviest.changed({"pairs": pairs})))
+            checked = check(context.plan(f"sweep of {run}", heaviest.changed({"pairs": pairs})))
             self.weights.update(checked.weights)
             axes = self._effective(base, sweep.axes(run))
             for name in (name for name in self._settings.lambdas if name not in axes):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from ..checkpoints import Checkpoints
-from ..work import Event, Work
+from ..runs.checkpoints import Checkpoints
+from ..runs.work import Event, TrainingRun
 from .curve import Curve
 
 State = Literal["waiting", "running", "paused", "finished", "stopped", "failed"]
@@ -14,7 +14,7 @@ Send = Callable[[Event], None]
 
 @dataclass
 class Trial:
-    work: Work
+    work: TrainingRun
     lambdas: dict[str, float]
     curve: Curve
     budget: float = 0

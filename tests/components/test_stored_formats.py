@@ -14,11 +14,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from fewpair import Sampler, Translator
+from fewpair.components.backbones.weights import fetch
 from fewpair.components.data.store import Store
 from fewpair.components.evaluation.backbones import Backbones
 from fewpair.components.evaluation.judge import Judge
 from fewpair.components.models.table import MODELS, resolve
-from fewpair.components.networks.weights import fetch
 from fewpair.components.training.loop import Training
 from fewpair.components.training.setup import build_model
 

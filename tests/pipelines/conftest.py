@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from fewpair.components.backbones.weights import fetch
 from fewpair.components.evaluation.evaluate import WEIGHTS
-from fewpair.components.networks.weights import fetch
 from tests.pipelines.support import CLASSES, DEPTH_RUN, finish, last_changes, make_workspace, sockets, start
 from tests.support import MODALITIES, TINY
 

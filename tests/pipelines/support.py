@@ -14,9 +14,9 @@ import psutil
 from ruamel.yaml import YAML
 
 from fewpair.components.settings import merge
-from fewpair.pipelines.init import run_init
-from fewpair.pipelines.tracking import Tracker
-from fewpair.pipelines.workspace import Workspace
+from fewpair.pipelines.commands.init import run_init
+from fewpair.pipelines.settings.workspace import Workspace
+from fewpair.pipelines.tracking.tracker import Tracker
 from tests.support import MODALITIES, TINY
 
 BIN = Path(sys.executable).parent

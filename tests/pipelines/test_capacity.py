@@ -10,8 +10,8 @@ from fewpair.components.errors import UserError
 from fewpair.components.memory import machine_memory
 from fewpair.components.models.table import MODELS, resolve
 from fewpair.components.training.footprint import footprint
-from fewpair.pipelines.cluster.capacity import check_memory
-from fewpair.pipelines.cluster.placement import Placement
+from fewpair.pipelines.ray.capacity import check_memory
+from fewpair.pipelines.ray.placement import Placement
 from tests.support import tiny_config, tiny_training
 
 ONE_WORKER = Placement(1, 1, False)

@@ -9,14 +9,14 @@ import tifffile
 
 from fewpair.components.data.shards import Manifest
 from fewpair.components.errors import UserError
-from fewpair.pipelines.catalogue import run_models
-from fewpair.pipelines.cluster.versions import compare, versions
+from fewpair.pipelines.commands.catalogue import run_models
+from fewpair.pipelines.commands.init import run_init
+from fewpair.pipelines.commands.suggest import run_suggest
+from fewpair.pipelines.commands.translate import Options, run_translate
 from fewpair.pipelines.console import redact
-from fewpair.pipelines.init import run_init
-from fewpair.pipelines.prepare import run_prepare
-from fewpair.pipelines.suggest import run_suggest
-from fewpair.pipelines.translate import Options, run_translate
-from fewpair.pipelines.workspace import Workspace
+from fewpair.pipelines.ray.versions import compare, versions
+from fewpair.pipelines.settings.workspace import Workspace
+from fewpair.pipelines.stages.prepare import run_prepare
 from tests.pipelines.support import edit_params, make_workspace, run
 from tests.support import TINY, noise, save, save_geotiff, tiny_training
 
@@ -67,7 +67,7 @@ def test_init_and_prepare_take_real_data(real_data, tmp_path, name, ignore, clas
     run_init(tmp_path, real_data / name, ignore, None)
     run_prepare(workspace := Workspace(tmp_path))
     manifest = Manifest.load(workspace.shards)
-    assert (manifest.modalities["labels"].width, manifest.splits["train"].groups) == (classes, groups)
+    assert (manifest.modalities["labels"].encoded_channels, manifest.splits["train"].groups) == (classes, groups)
 
 
 def test_a_failed_prepare_leaves_the_old_shards(streets, tmp_path):

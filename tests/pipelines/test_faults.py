@@ -7,11 +7,11 @@ import pytest
 
 from fewpair.components import versions
 from fewpair.components.errors import UserError
-from fewpair.pipelines.checkpoints import Checkpoints
-from fewpair.pipelines.planning import Site
-from fewpair.pipelines.prepare import run_prepare
-from fewpair.pipelines.storage import Storage
-from fewpair.pipelines.workspace import Workspace
+from fewpair.pipelines.files.storage import Storage
+from fewpair.pipelines.runs.checkpoints import Checkpoints
+from fewpair.pipelines.runs.planning import RunContext
+from fewpair.pipelines.settings.workspace import Workspace
+from fewpair.pipelines.stages.prepare import run_prepare
 from tests.pipelines.support import DEPTH_RUN, edit_params, make_workspace
 from tests.support import noise, same, save, tiny_training, weights
 
@@ -71,7 +71,7 @@ def test_changed_settings_data_or_code_never_take_up_an_old_checkpoint(streets, 
     def resumed_at():
         workspace = Workspace(root)
         run_prepare(workspace)
-        work = Site.of(workspace).plan("main", workspace.params.run("main"))
+        work = RunContext.of(workspace).plan("main", workspace.params.run("main"))
         checkpoints, training = Checkpoints(work.storage, work.fingerprint), tiny_training(shards, "pix2pix")
         checkpoints.restore(training)
         step = training.progress.step

@@ -3,8 +3,9 @@ import shutil
 import pytest
 from ruamel.yaml import YAML
 
-from fewpair.pipelines import code, fingerprint
-from fewpair.pipelines.workspace import Workspace
+from fewpair.pipelines.runs import code
+from fewpair.pipelines.settings.workspace import Workspace
+from fewpair.pipelines.stages import fingerprint
 from tests.pipelines.support import edit_params, make_workspace
 from tests.support import noise, save
 
@@ -44,7 +45,7 @@ def changed_by(tmp_path, monkeypatch):
         ("code/components/errors.py", '"""A docstring."""  # And a comment.', set()),
         ("code/components/evaluation/judge.py", "X = 1", {"judge", "evaluate", "sweep"}),
         ("code/components/data/splits.py", "X = 1", {"prepare"}),
-        ("code/pipelines/cluster/ray_train.py", "X = 1", set()),
+        ("code/pipelines/ray/training.py", "X = 1", set()),
         ("pairs.txt", "b", {"train-a"}),
         ("raw/photo/a.png", "x", {"prepare"}),
         ("raw/photo/notes.txt", "x", set()),

@@ -15,13 +15,13 @@ from fewpair import Translator
 from fewpair.components import versions
 from fewpair.components.errors import UserError
 from fewpair.components.models.table import MODELS
-from fewpair.pipelines import code
-from fewpair.pipelines.identity import changes
-from fewpair.pipelines.planning import Site
-from fewpair.pipelines.prepare import run_prepare
-from fewpair.pipelines.tracking import Tracker
-from fewpair.pipelines.train import run_train
-from fewpair.pipelines.workspace import Workspace
+from fewpair.pipelines.runs import code
+from fewpair.pipelines.runs.identity import changes
+from fewpair.pipelines.runs.planning import RunContext
+from fewpair.pipelines.settings.workspace import Workspace
+from fewpair.pipelines.stages.prepare import run_prepare
+from fewpair.pipelines.stages.train import run_train
+from fewpair.pipelines.tracking.tracker import Tracker
 from tests.pipelines.support import CLASSES, edit_params, make_workspace, tracked_runs
 from tests.support import CPU, TINY, noise, save, write_streets
 
@@ -35,7 +35,7 @@ def root(streets, tmp_path):
 
 def planned(root):
     run_prepare(workspace := Workspace(root))
-    return Site.of(workspace).plan("main", workspace.params.run("main"))
+    return RunContext.of(workspace).plan("main", workspace.params.run("main"))
 
 
 def trained(root):

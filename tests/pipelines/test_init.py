@@ -11,9 +11,9 @@ from fewpair.components.errors import UserError
 from fewpair.components.models.table import MODELS
 from fewpair.components.training.setup import build_model
 from fewpair.pipelines.cli import app
-from fewpair.pipelines.init import run_init
-from fewpair.pipelines.prepare import run_prepare
-from fewpair.pipelines.workspace import Workspace
+from fewpair.pipelines.commands.init import run_init
+from fewpair.pipelines.settings.workspace import Workspace
+from fewpair.pipelines.stages.prepare import run_prepare
 from tests.support import noise, save
 
 

@@ -47,7 +47,7 @@ def test_an_install_from_git_runs_and_an_upgrade_reruns_what_it_reaches(moved, t
     installed = install(tmp_path, from_git=True)
     run(moved, installed / "fewpair", "init", ".")
     assert stages_run(run(moved, installed / "python", "-m", "dvc", "repro")) == set()
-    (titles,) = installed.parent.glob("lib/*/site-packages/fewpair/pipelines/report/titles.py")
+    (titles,) = installed.parent.glob("lib/*/site-packages/fewpair/pipelines/stages/report/titles.py")
     titles.write_text(titles.read_text().replace("Pixel accuracy", "Share of right pixels"))
     assert stages_run(run(moved, installed / "python", "-m", "dvc", "repro")) == {"report"}
     assert "Share of right pixels" in (moved / "results/report.html").read_text()

@@ -12,11 +12,11 @@ import scipy.io
 
 from fewpair.components.data.store import Store
 from fewpair.components.errors import UserError
-from fewpair.pipelines.fingerprint import write_fingerprints
-from fewpair.pipelines.init import run_init
-from fewpair.pipelines.params import Params
-from fewpair.pipelines.prepare import run_prepare
-from fewpair.pipelines.workspace import Workspace
+from fewpair.pipelines.commands.init import run_init
+from fewpair.pipelines.settings.params import Params
+from fewpair.pipelines.settings.workspace import Workspace
+from fewpair.pipelines.stages.fingerprint import write_fingerprints
+from fewpair.pipelines.stages.prepare import run_prepare
 from tests.pipelines.support import edit_params
 from tests.support import noise, save
 
@@ -134,7 +134,7 @@ def test_cityscapes(tmp_path):
     store, groups = initialised(tmp_path / "raw")
     whole = {"depth+labels+photo": 1}
     assert groups == {"train": {**whole, "photo": 1}, "val": whole, "test": whole}
-    assert store.manifest.modalities["labels"].width == 19
+    assert store.manifest.modalities["labels"].encoded_channels == 19
     assert (corners(store, "labels"), corners(store, "depth")) == ([-1, 0, 13, 18], [0, 1, 2, 10])
 
 
@@ -183,4 +183,4 @@ def test_each_example_loads_and_prepares_its_data(tmp_path, example):
     store, groups = prepared(tmp_path)
     assert any("+" in group for group in groups["train"])
     if "nyu" in example.name:
-        assert store.manifest.modalities["labels"].width == 12
+        assert store.manifest.modalities["labels"].encoded_channels == 12

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from fewpair.components.errors import UserError
-from fewpair.pipelines.export import run_export
-from fewpair.pipelines.outputs import Outputs, record_of
-from fewpair.pipelines.translate import Options, run_translate
+from fewpair.pipelines.commands.export import run_export
+from fewpair.pipelines.commands.translate import Options, run_translate
+from fewpair.pipelines.files.outputs import Outputs, record_of
 from tests.support import noise, save
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -126,7 +126,7 @@ def test_a_failed_write_or_an_edit_during_the_run_keeps_the_file():
 KILLED = """
 import os, signal, sys
 from pathlib import Path
-from fewpair.pipelines.outputs import Outputs
+from fewpair.pipelines.files.outputs import Outputs
 
 def replace(source, destination):
     if sys.argv[1] == "after":

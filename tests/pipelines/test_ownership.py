@@ -9,11 +9,11 @@ import pytest
 
 from fewpair.components.data.shards import read_index
 from fewpair.components.errors import UserError
-from fewpair.pipelines.fingerprint import write_fingerprints
-from fewpair.pipelines.folders import replacing, scratch_beside
-from fewpair.pipelines.ownership import check_outputs
-from fewpair.pipelines.prepare import run_prepare
-from fewpair.pipelines.workspace import Workspace
+from fewpair.pipelines.files.folders import replacing, scratch_beside
+from fewpair.pipelines.files.ownership import check_outputs
+from fewpair.pipelines.settings.workspace import Workspace
+from fewpair.pipelines.stages.fingerprint import write_fingerprints
+from fewpair.pipelines.stages.prepare import run_prepare
 from tests.pipelines.support import DEPTH_RUN, edit_params, make_workspace, run
 from tests.support import write_streets
 

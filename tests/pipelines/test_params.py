@@ -12,10 +12,10 @@ from fewpair.components.data.config import DataConfig
 from fewpair.components.errors import UserError
 from fewpair.components.models.config import MAX_SEED
 from fewpair.components.models.table import MODELS
-from fewpair.pipelines.init import run_init
-from fewpair.pipelines.params import Compute, Params
-from fewpair.pipelines.sweep.config import SweepConfig
-from fewpair.pipelines.yaml_file import read_yaml
+from fewpair.pipelines.commands.init import run_init
+from fewpair.pipelines.settings.params import Compute, Params
+from fewpair.pipelines.settings.sweep import SweepConfig
+from fewpair.pipelines.settings.yaml_file import read_yaml
 from tests.support import tiny_training
 
 CLEAN = """\
@@ -83,7 +83,7 @@ def test_a_mistake_gets_one_line_that_names_it(tmp_path, old, new, message):
 )
 def test_the_manual_names_every_setting(schema):
     manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
-    assert [key for key in schema.model_fields if f"`{key}`" not in manual] == []
+    assert [key for key in schema.known_keys() if f"`{key}`" not in manual] == []
 
 
 def bomb(levels):

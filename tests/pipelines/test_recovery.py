@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from fewpair import Translator
-from fewpair.pipelines.tracking import QUIET_MLFLOW
+from fewpair.pipelines.tracking.tracker import QUIET_MLFLOW
 from tests.pipelines.support import (
     DEPTH_RUN,
     alive,

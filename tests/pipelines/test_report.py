@@ -9,9 +9,9 @@ import PIL.Image
 import pytest
 
 from fewpair.components.data.shards import Manifest
-from fewpair.pipelines.report.finding import Point, Run, finding, halfway_share
-from fewpair.pipelines.report.page import run_report
-from fewpair.pipelines.workspace import Workspace
+from fewpair.pipelines.settings.workspace import Workspace
+from fewpair.pipelines.stages.report.finding import Point, Run, finding, halfway_share
+from fewpair.pipelines.stages.report.page import run_report
 from tests.pipelines.support import make_workspace
 from tests.support import TINY
 

@@ -13,7 +13,7 @@ import requests
 from ruamel.yaml import YAML
 
 from fewpair import Translator
-from fewpair.pipelines.tracking import QUIET_MLFLOW
+from fewpair.pipelines.tracking.tracker import QUIET_MLFLOW
 from tests.pipelines.support import BIN, edit_params, free_port, last_changes, run, server, stages_run, tracked_runs
 
 pytestmark = pytest.mark.slow

@@ -4,7 +4,7 @@ import pytest
 
 from fewpair import Sampler
 from fewpair.components.errors import UserError
-from fewpair.pipelines.sample import Request, run_sample
+from fewpair.pipelines.commands.sample import Request, run_sample
 from tests.support import tiny_training
 
 

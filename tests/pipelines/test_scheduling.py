@@ -8,7 +8,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from fewpair.pipelines.scheduling import BRIEF_SPIN, NICENESS, WAITING, worker_environment
+from fewpair.components.hardware import cores
+from fewpair.pipelines.scheduling import BRIEF_SPIN, NICENESS, PINNED, WAITING, worker_environment
 from tests.pipelines.support import family, finish, make_workspace, start, tracked_runs, wait_for
 from tests.support import TINY, noise, save
 
@@ -22,7 +23,7 @@ def _unset(monkeypatch):
 def test_a_users_own_values_win(monkeypatch):
     monkeypatch.setenv("OMP_WAIT_POLICY", "active")
     monkeypatch.setenv(NICENESS, "7")
-    assert worker_environment() == {NICENESS: "7"}
+    assert worker_environment() == worker_environment(one_worker_on_all_cores=True) == {NICENESS: "7"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="asks GNU OpenMP")
@@ -53,7 +54,7 @@ def test_unusual_names_train_on_a_worker_of_the_commands_own_priority(tmp_path):
     finally:
         output = finish(process)
     assert niceness == os.nice(0)
-    assert inherited.items() >= BRIEF_SPIN.items()
+    assert inherited.items() >= (BRIEF_SPIN | (PINNED if cores() > 1 else {})).items()
     assert "Training goes on" not in output
     client, (run,) = tracked_runs(root)
     assert run.info.status == "FINISHED"

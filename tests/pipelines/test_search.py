@@ -10,17 +10,17 @@ import pytest
 
 from fewpair.components.errors import UserError
 from fewpair.components.training.meter import Diverged
-from fewpair.pipelines.checkpoints import Checkpoints
-from fewpair.pipelines.cluster.placement import Node, Placement, place, place_trials
-from fewpair.pipelines.params import Compute
-from fewpair.pipelines.planning import Site
-from fewpair.pipelines.sweep import results
+from fewpair.pipelines.ray.placement import Node, Placement, place, place_trials
+from fewpair.pipelines.runs.checkpoints import Checkpoints
+from fewpair.pipelines.runs.planning import RunContext
+from fewpair.pipelines.runs.work import HISTORY, RECORD, Event
+from fewpair.pipelines.settings.params import Compute
+from fewpair.pipelines.settings.workspace import Workspace
+from fewpair.pipelines.stages import sweep_results as results
+from fewpair.pipelines.stages.sweep_results import as_text
 from fewpair.pipelines.sweep.curve import TO_THE_END, Curve
 from fewpair.pipelines.sweep.halving import compete, rungs_of
-from fewpair.pipelines.sweep.results import as_text
 from fewpair.pipelines.sweep.search import Search
-from fewpair.pipelines.work import HISTORY, RECORD, Event
-from fewpair.pipelines.workspace import Workspace
 from tests.pipelines.support import make_workspace
 from tests.support import CPU, MODALITIES, SHRUNK, TINY, shard, write_streets
 
@@ -42,7 +42,7 @@ def search(streets, shards, tmp_path):
         sections = {"data": data, "runs": RUNS, "sweep": {"run": "pix2pix", **sweep}, "compute": {"storage": storage}}
         (tmp_path / "params.yaml").write_text(json.dumps(sections))  # It keeps the order of keys.
         workspace = Workspace(tmp_path)
-        return Search(workspace.params.sweep, Site.of(workspace))
+        return Search(workspace.params.sweep, RunContext.of(workspace))
 
     return make
 

@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import pytest
 
 import fewpair
-from fewpair.pipelines import locks
-from fewpair.pipelines.cluster.embedded import private_environment
-from fewpair.pipelines.storage import Storage
-from fewpair.pipelines.tracking import QUIET_MLFLOW
+from fewpair.pipelines.files import locks
+from fewpair.pipelines.files.storage import Storage
+from fewpair.pipelines.ray.embedded import private_environment
+from fewpair.pipelines.tracking.tracker import QUIET_MLFLOW
 from tests.pipelines.support import (
     BIN,
     DEPTH_RUN,

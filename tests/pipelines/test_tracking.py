@@ -13,12 +13,12 @@ import PIL.Image
 import pytest
 
 from fewpair.components.errors import UserError
-from fewpair.pipelines.tracking import Tracker
-from fewpair.pipelines.work import Event
+from fewpair.pipelines.runs.work import Event
+from fewpair.pipelines.tracking.tracker import Tracker
 from tests.pipelines.support import wait_for
 
 pytestmark = pytest.mark.slow
-OPEN = "import pathlib, sys; from fewpair.pipelines.tracking import Tracker; "
+OPEN = "import pathlib, sys; from fewpair.pipelines.tracking.tracker import Tracker; "
 OPEN += "Tracker.open(None, pathlib.Path(sys.argv[1]), {})"
 
 

@@ -6,7 +6,7 @@ import pytest
 import tifffile
 
 from fewpair.components.errors import UserError
-from fewpair.pipelines.translate import Options, run_translate
+from fewpair.pipelines.commands.translate import Options, run_translate
 from tests.support import noise, save, shard, tiny_training
 
 

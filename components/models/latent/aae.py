@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ...networks.latent import dense
 from ..base import Phase, Task, Terms
-from ..losses import fool_logistic, squared_error, tell_sum
+from ..losses import nonsaturating_g_loss, squared_error, summed_bce
 from .ae import AeLambdas
 from .base import PAPER, SMALL, OneConfig, WithEncoder
 
@@ -43,17 +43,17 @@ class Aae(WithEncoder[AaeConfig]):
     def reconstruction_terms(self, x: Tensor) -> Terms:
         return {"reconstruction": squared_error(self.kind, self.served(x), x)}
 
-    def critic_terms(self, x: Tensor) -> Terms:
+    def discriminator_terms(self, x: Tensor) -> Terms:
         with torch.no_grad():
             codes = self.encoder(x)
-        return {"critic": tell_sum([self._judge(self.noise(x))], [self._judge(codes)])}
+        return {"critic": summed_bce([self._judge(self.noise(x))], [self._judge(codes)])}
 
     def encoder_terms(self, x: Tensor) -> Terms:
-        return {"adversarial": fool_logistic(self._judge(self.encoder(x)))}
+        return {"adversarial": nonsaturating_g_loss(self._judge(self.encoder(x)))}
 
     def phases(self) -> Sequence[Phase[Tensor]]:
         return (
             Phase(("encoder", "decoder"), self.reconstruction_terms),
-            Phase(("critic",), self.critic_terms),
+            Phase(("critic",), self.discriminator_terms),
             Phase(("encoder",), self.encoder_terms),
         )

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from ...settings import merge
 from ..base import Phase, Task, Terms
-from ..losses import squared_error, tell_sum
+from ..losses import squared_error, summed_bce
 from .ae import VaeLambdas
-from .base import PAPER, SMALL_CRITIC, WithCritic, WithEncoder
+from .base import PAPER, SMALL_CRITIC, WithDiscriminator, WithEncoder
 
 _PLAIN_CRITIC = {"critic": {"batch_norm": False}}
 
 
-class AvbConfig(WithCritic):
+class AvbConfig(WithDiscriminator):
     lambdas: VaeLambdas = VaeLambdas()
 
 
@@ -30,17 +30,17 @@ class Avb(WithEncoder[AvbConfig]):
 
     def __init__(self, config: AvbConfig, task: Task) -> None:
         super().__init__(config, task)
-        self.critic = self.new_critic(config.critic, joint=config.latent)
+        self.critic = self.new_discriminator(config.critic, joint=config.latent)
 
-    def critic_terms(self, x: Tensor) -> Terms:
+    def discriminator_terms(self, x: Tensor) -> Terms:
         with torch.no_grad():
             z = self.encoder(x)
         features = self.critic.trunk(x)[-1]
-        return {"critic": tell_sum([self.critic.judge(features, z)], [self.critic.judge(features, self.noise(x))])}
+        return {"critic": summed_bce([self.critic.judge(features, z)], [self.critic.judge(features, self.noise(x))])}
 
     def terms(self, x: Tensor) -> Terms:
         z = self.encoder(x)
         return {"reconstruction": squared_error(self.kind, self.decoder(z), x), "kl": self.critic(x, z).mean()}
 
     def phases(self) -> Sequence[Phase[Tensor]]:
-        return Phase(("critic",), self.critic_terms), Phase(("encoder", "decoder"), self.terms)
+        return Phase(("critic",), self.discriminator_terms), Phase(("encoder", "decoder"), self.terms)

@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Self, TypeVar
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ...data.loader import PAIRED, Needs
+from ...data.loader import PAIRED, BatchSpec
 from ...errors import UserError
 from ...networks import priors
 from ...networks.generators import Generator
-from ...networks.latent import AutoEncoderConfig, Critic, DecoderConfig, Encoder, Shape, Sized
+from ...networks.latent import AutoEncoderConfig, DecoderConfig, Discriminator, Encoder, Shape, Sized
 from ..base import Batch, Model, Route, Sampling, Task
 from ..config import RunConfig
 
@@ -57,14 +57,14 @@ class OneConfig(LatentConfig):
     generator: Shape = Shape()
 
 
-class WithCritic(OneConfig):
+class WithDiscriminator(OneConfig):
     critic: Shape = Shape()
 
 
 def sized(shape: Shape, what: str, task: Task, latent: int = 1) -> dict[str, Any]:
     """The settings of a network of that shape for the task's images."""
     task.check_crop(what, 2 * shape.multiple, shape.multiple)
-    values = task.crop[0] * task.crop[1] * max(kind.width for kind in task.modalities.values())
+    values = task.crop[0] * task.crop[1] * max(kind.encoded_channels for kind in task.modalities.values())
     if shape.layers == "dense" and values * shape.width > _MAX_DENSE_WEIGHTS:
         raise UserError(f"the {what}'s dense layers would be too large; lower `size` or `{what}.width`")
     return {**shape.model_dump(), "size": task.crop, "latent": latent}
@@ -86,8 +86,8 @@ class OneModality(Model[Config, Tensor]):
         self.shape = sized(config.generator, "generator", task, config.latent)
         self.decoder = Generator(DecoderConfig(**self.shape), None, self.kind)
 
-    def new_critic(self, shape: Shape, joint: int = 0) -> Critic:
-        return Critic(Sized(**sized(shape, "critic", self.task)), self.kind.width, joint)
+    def new_discriminator(self, shape: Shape, joint: int = 0) -> Discriminator:
+        return Discriminator(Sized(**sized(shape, "critic", self.task)), self.kind.encoded_channels, joint)
 
     def noise(self, like: Tensor) -> Tensor:
         return priors.sample(self.config.prior, len(like), self.config.latent, like.device)
@@ -105,7 +105,7 @@ class OneModality(Model[Config, Tensor]):
     def samplers(self) -> Sequence[Sampling]:
         return [Sampling(self.name, "decoder", self.config.prior)]
 
-    def needs(self, step: int) -> Needs:
+    def needs(self, step: int) -> BatchSpec:
         return PAIRED
 
 
@@ -115,7 +115,7 @@ class WithEncoder(OneModality[Config]):
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__(config, task)
         both = AutoEncoderConfig(**self.shape, posterior=self.posterior)
-        self.encoder = Encoder(both, self.kind.width)
+        self.encoder = Encoder(both, self.kind.encoded_channels)
         self.served = Generator(both, self.kind, self.kind, nn.Sequential(self.encoder, self.decoder.body))
 
     def routes(self) -> Sequence[Route]:

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from ...settings import merge
 from ..base import Phase, Task, Terms
-from ..losses import tell_sum
-from .base import PAPER, SMALL_CRITIC, WithCritic, WithEncoder
+from ..losses import summed_bce
+from .base import PAPER, SMALL_CRITIC, WithDiscriminator, WithEncoder
 from .gan import GanLambdas
 
 _SMALL = merge(SMALL_CRITIC, {"latent": 16, "lr": 3e-4, "critic": {"batch_norm": False}})
 
 
-class BiGanConfig(WithCritic):
+class BiGanConfig(WithDiscriminator):
     lambdas: GanLambdas = GanLambdas()
 
 
@@ -26,24 +26,24 @@ class BiGan(WithEncoder[BiGanConfig]):
 
     def __init__(self, config: BiGanConfig, task: Task) -> None:
         super().__init__(config, task)
-        self.critic = self.new_critic(config.critic, joint=config.latent)
+        self.critic = self.new_discriminator(config.critic, joint=config.latent)
 
     def _tuples(self, x: Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
         """An image with its code, and a drawn code with its image."""
         z = self.noise(x)
         return (x, self.encoder(x)), (self.fake(z, x), z)
 
-    def critic_terms(self, x: Tensor) -> Terms:
+    def discriminator_terms(self, x: Tensor) -> Terms:
         with torch.no_grad():
             from_data, from_prior = self._tuples(x)
-        return {"critic": tell_sum([self.critic(*from_data)], [self.critic(*from_prior)])}
+        return {"critic": summed_bce([self.critic(*from_data)], [self.critic(*from_prior)])}
 
     def generator_terms(self, x: Tensor) -> Terms:
         from_data, from_prior = self._tuples(x)
-        return {"adversarial": tell_sum([self.critic(*from_prior)], [self.critic(*from_data)])}
+        return {"adversarial": summed_bce([self.critic(*from_prior)], [self.critic(*from_data)])}
 
     def phases(self) -> Sequence[Phase[Tensor]]:
-        return Phase(("critic",), self.critic_terms), Phase(("encoder", "decoder"), self.generator_terms)
+        return Phase(("critic",), self.discriminator_terms), Phase(("encoder", "decoder"), self.generator_terms)
 
 
 class Ali(BiGan):

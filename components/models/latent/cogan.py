@@ -6,17 +6,17 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ...data.loader import UNPAIRED, Needs
+from ...data.loader import UNPAIRED, BatchSpec
 from ...networks import priors
 from ...networks.generators import Generator
-from ...networks.latent import Critic, DecoderConfig, Sized
+from ...networks.latent import DecoderConfig, Discriminator, Sized
 from ..base import Batch, Model, Phase, Route, Sampling, Task, Terms
-from ..losses import tell_sum
-from .base import PAPER, SMALL_CRITIC, WithCritic, sized
+from ..losses import summed_bce
+from .base import PAPER, SMALL_CRITIC, WithDiscriminator, sized
 from .gan import GanLambdas
 
 
-class CoGanConfig(WithCritic):
+class CoGanConfig(WithDiscriminator):
     modality_count = 2
 
     lambdas: GanLambdas = GanLambdas()
@@ -41,7 +41,7 @@ class CoGan(Model[CoGanConfig, list[Tensor]]):
         shape = DecoderConfig(**sized(config.generator, "generator", task, config.latent))
         kinds, critic = task.modalities.values(), Sized(**sized(config.critic, "critic", task))
         self.generators: Any = nn.ModuleList(Generator(shape, None, kind) for kind in kinds)
-        self.critics: Any = nn.ModuleList(Critic(critic, kind.width) for kind in kinds)
+        self.critics: Any = nn.ModuleList(Discriminator(critic, kind.encoded_channels) for kind in kinds)
         both: Any = self.generators, self.critics
         (first, second), (first_critic, second_critic) = both
         for layer in range(len(first.body) - 1):
@@ -62,16 +62,16 @@ class CoGan(Model[CoGanConfig, list[Tensor]]):
     def _judge(self, images: list[Tensor]) -> list[Tensor]:
         return [critic(x) for critic, x in zip(self.critics, images, strict=True)]
 
-    def critic_terms(self, real: list[Tensor]) -> Terms:
+    def discriminator_terms(self, real: list[Tensor]) -> Terms:
         with torch.no_grad():
             fakes = self._fakes(real)
-        return {"critic": tell_sum(self._judge(real), self._judge(fakes))}
+        return {"critic": summed_bce(self._judge(real), self._judge(fakes))}
 
     def generator_terms(self, real: list[Tensor]) -> Terms:
-        return {"adversarial": tell_sum(self._judge(self._fakes(real)), [])}
+        return {"adversarial": summed_bce(self._judge(self._fakes(real)), [])}
 
     def phases(self) -> Sequence[Phase[list[Tensor]]]:
-        return Phase(("critics",), self.critic_terms), Phase(("generators",), self.generator_terms)
+        return Phase(("critics",), self.discriminator_terms), Phase(("generators",), self.generator_terms)
 
     def routes(self) -> Sequence[Route]:
         return ()
@@ -79,5 +79,5 @@ class CoGan(Model[CoGanConfig, list[Tensor]]):
     def samplers(self) -> Sequence[Sampling]:
         return [Sampling(name, f"generators.{i}", self.config.prior) for i, name in enumerate(self.config.modalities)]
 
-    def needs(self, step: int) -> Needs:
+    def needs(self, step: int) -> BatchSpec:
         return UNPAIRED

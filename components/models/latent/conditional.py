@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from ...data.loader import PAIRED, Needs
+from ...data.loader import PAIRED, BatchSpec
 from ...errors import UserError
 from ...networks import priors
-from ...networks.latent import Critic, Shape, Sized
+from ...networks.latent import Discriminator, Shape, Sized
 from ...networks.stacked import Augmentation, StackedConfig, StackedShape
 from ..base import Batch, Model, Route, Sampling, Task
 from ..losses import kl_divergence
@@ -77,13 +77,13 @@ class Conditional(Model[Config, Given]):
             **self.config.generator.model_dump(), type=kind, size=self.task.size, latent=self.config.latent
         )
 
-    def new_critic(self, halvings: int) -> Critic:
+    def new_discriminator(self, halvings: int) -> Discriminator:
         """For images that are halved this often."""
         shape, (height, width) = self.config.critic, self.task.size
         settings = shape.model_dump() | {"levels": shape.levels + 2 - halvings}
-        return Critic(
+        return Discriminator(
             Sized(**settings, size=(height >> halvings, width >> halvings)),
-            self.kind.width,
+            self.kind.encoded_channels,
             self.config.generator.condition,
         )
 
@@ -98,5 +98,5 @@ class Conditional(Model[Config, Given]):
     def samplers(self) -> Sequence[Sampling]:
         return [Sampling(self.config.modalities[1], "generator", self.config.prior, self.config.modalities[0])]
 
-    def needs(self, step: int) -> Needs:
+    def needs(self, step: int) -> BatchSpec:
         return PAIRED

@@ -9,15 +9,15 @@ from torch import Tensor
 
 from ..base import Phase, Task, Terms
 from ..config import Lambdas
-from ..losses import fool_logistic, tell_sum
-from .base import PAPER, SMALL_CRITIC, OneModality, WithCritic
+from ..losses import nonsaturating_g_loss, summed_bce
+from .base import PAPER, SMALL_CRITIC, OneModality, WithDiscriminator
 
 
 class GanLambdas(Lambdas):
     adversarial: NonNegativeFloat = 1
 
 
-class GanConfig(WithCritic):
+class GanConfig(WithDiscriminator):
     lambdas: GanLambdas = GanLambdas()
     minimax: bool = False
     """Have the generator minimise log(1 − D), as the chapter writes it. That saturates when the critic is ahead."""
@@ -37,19 +37,19 @@ class Gan(OneModality[GanConfig]):
 
     def __init__(self, config: GanConfig, task: Task) -> None:
         super().__init__(config, task)
-        self.critic = self.new_critic(config.critic)
+        self.critic = self.new_discriminator(config.critic)
 
-    def critic_terms(self, x: Tensor) -> Terms:
+    def discriminator_terms(self, x: Tensor) -> Terms:
         with torch.no_grad():
             fake = self.fake(self.noise(x), x)
-        return {"critic": tell_sum([self.critic(x)], [self.critic(fake)])}
+        return {"critic": summed_bce([self.critic(x)], [self.critic(fake)])}
 
     def generator_terms(self, x: Tensor) -> Terms:
         logits = self.critic(self.fake(self.noise(x), x))
-        return {"adversarial": -fool_logistic(-logits) if self.config.minimax else fool_logistic(logits)}
+        return {"adversarial": -nonsaturating_g_loss(-logits) if self.config.minimax else nonsaturating_g_loss(logits)}
 
     def phases(self) -> Sequence[Phase[Tensor]]:
-        return Phase(("critic",), self.critic_terms), Phase(("decoder",), self.generator_terms)
+        return Phase(("critic",), self.discriminator_terms), Phase(("decoder",), self.generator_terms)
 
 
 class DcGan(Gan):

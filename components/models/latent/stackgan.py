@@ -7,12 +7,12 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ...data.loader import Needs
+from ...data.loader import BatchSpec
 from ...networks.generators import Generator
 from ...networks.stacked import FirstStage, SecondStage, TwoStages
 from ...settings import merge
 from ..base import Phase, Task, Terms
-from ..losses import fool_logistic, tell_sum
+from ..losses import nonsaturating_g_loss, summed_bce
 from .conditional import PAPER_STACKED, SMALL_STACKED, Conditional, ConditionalConfig, Given, augmentation_kl
 
 
@@ -31,9 +31,9 @@ class StackGan(Conditional[StackGanConfig]):
 
     def __init__(self, config: StackGanConfig, task: Task) -> None:
         super().__init__(config, task)
-        shape, widths = self.shape("stackgan"), (self.given.width, self.kind.width)
+        shape, widths = self.shape("stackgan"), (self.given.encoded_channels, self.kind.encoded_channels)
         self.first, self.second = FirstStage(shape, *widths), SecondStage(shape, *widths)
-        self.first_critic, self.second_critic = self.new_critic(2), self.new_critic(0)
+        self.first_critic, self.second_critic = self.new_discriminator(2), self.new_discriminator(0)
         self.generator = Generator(shape, self.given, self.kind, TwoStages(self.first, self.second))
 
     def _stage(self, g: Given) -> tuple[Any, Any, Tensor]:
@@ -50,19 +50,19 @@ class StackGan(Conditional[StackGanConfig]):
             image = self.first(g.z, g.condition)
         return self.kind.activate(image if g.stage == "first" else self.second(image, g.condition))
 
-    def critic_terms(self, g: Given) -> Terms:
+    def discriminator_terms(self, g: Given) -> Terms:
         generator, critic, real = self._stage(g)
         with torch.no_grad():
             fake, (mean, _) = self._fake(g), generator.augmentation.moments(g.condition)
         features = critic.trunk(real)[-1]
-        wrong = tell_sum([], [critic.judge(features, mean.roll(1, 0)), critic(fake, mean)])
-        return {"critic": fool_logistic(critic.judge(features, mean)) + wrong / 2}
+        wrong = summed_bce([], [critic.judge(features, mean.roll(1, 0)), critic(fake, mean)])
+        return {"critic": nonsaturating_g_loss(critic.judge(features, mean)) + wrong / 2}
 
     def generator_terms(self, g: Given) -> Terms:
         generator, critic, _ = self._stage(g)
         mean, _ = generator.augmentation.moments(g.condition)
         return {
-            "adversarial": fool_logistic(critic(self._fake(g), mean.detach())),
+            "adversarial": nonsaturating_g_loss(critic(self._fake(g), mean.detach())),
             "kl": augmentation_kl(generator.augmentation, g.condition),
         }
 
@@ -70,10 +70,10 @@ class StackGan(Conditional[StackGanConfig]):
         return [
             Phase((network,), terms, (stage,))
             for stage in ("first", "second")
-            for network, terms in ((f"{stage}_critic", self.critic_terms), (stage, self.generator_terms))
+            for network, terms in ((f"{stage}_critic", self.discriminator_terms), (stage, self.generator_terms))
         ]
 
-    def needs(self, step: int) -> Needs:
-        return Needs(
+    def needs(self, step: int) -> BatchSpec:
+        return BatchSpec(
             paired=True, unpaired=False, stage="first" if step < self.config.first_share * self.steps else "second"
         )

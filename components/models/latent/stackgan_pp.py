@@ -10,10 +10,10 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from ...networks.generators import Generator
-from ...networks.latent import Critic
+from ...networks.latent import Discriminator
 from ...networks.stacked import Tree
 from ..base import Phase, Task, Terms
-from ..losses import added, tell_sum
+from ..losses import sum_terms, summed_bce
 from .conditional import (
     PAPER_STACKED,
     SMALL_STACKED,
@@ -34,7 +34,7 @@ class StackGanPpConfig(ConditionalConfig):
 
 
 class _TwoHeads(nn.Module):
-    def __init__(self, critic: Critic) -> None:
+    def __init__(self, critic: Discriminator) -> None:
         super().__init__()
         self.critic, self.plain = critic, nn.Linear(critic.inner, 1)
 
@@ -66,8 +66,8 @@ class StackGanPp(Conditional[StackGanPpConfig]):
     def __init__(self, config: StackGanPpConfig, task: Task) -> None:
         super().__init__(config, task)
         shape = self.shape("stackgan_pp")
-        self.tree = Tree(shape, self.given.width, self.kind.width)
-        self.critics = nn.ModuleList(_TwoHeads(self.new_critic(halvings)) for halvings in (2, 1, 0))
+        self.tree = Tree(shape, self.given.encoded_channels, self.kind.encoded_channels)
+        self.critics = nn.ModuleList(_TwoHeads(self.new_discriminator(halvings)) for halvings in (2, 1, 0))
         self.generator = Generator(shape, self.given, self.kind, self.tree)
 
     def _fakes(self, g: Given) -> tuple[list[Tensor], Tensor]:
@@ -75,20 +75,20 @@ class StackGanPp(Conditional[StackGanPpConfig]):
         mean, _ = self.tree.augmentation.moments(g.condition)
         return [self.kind.activate(image) for image in self.tree.images(g.z, g.condition)], mean.detach()
 
-    def critic_terms(self, g: Given) -> Terms:
+    def discriminator_terms(self, g: Given) -> Terms:
         with torch.no_grad():
             fakes, mean = self._fakes(g)
         terms = []
         for critic, fake, halvings in zip(self.critics, fakes, (2, 1, 0), strict=True):
             plain, matched, mismatched = critic(g.shrunk(halvings), mean, mean.roll(1, 0))
-            terms.append({"critic": tell_sum([plain, plain, matched], [mismatched, *critic(fake, mean)])})
-        return added(terms)
+            terms.append({"critic": summed_bce([plain, plain, matched], [mismatched, *critic(fake, mean)])})
+        return sum_terms(terms)
 
     def generator_terms(self, g: Given) -> Terms:
         fakes, mean = self._fakes(g)
         logits = [head for critic, fake in zip(self.critics, fakes, strict=True) for head in critic(fake, mean)]
-        terms = {"adversarial": tell_sum(logits, []), "kl": augmentation_kl(self.tree.augmentation, g.condition)}
-        return added([terms, *({"colour": colour_gap(*scales)} for scales in pairwise(fakes))])
+        terms = {"adversarial": summed_bce(logits, []), "kl": augmentation_kl(self.tree.augmentation, g.condition)}
+        return sum_terms([terms, *({"colour": colour_gap(*scales)} for scales in pairwise(fakes))])
 
     def phases(self) -> Sequence[Phase[Given]]:
-        return Phase(("critics",), self.critic_terms), Phase(("tree",), self.generator_terms)
+        return Phase(("critics",), self.discriminator_terms), Phase(("tree",), self.generator_terms)

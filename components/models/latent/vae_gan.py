@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ..base import Phase, Task, Terms
 from ..config import Lambdas
-from ..losses import fool_logistic, kl_divergence, tell_apart_logistic
-from .base import PAPER, SMALL_CRITIC, WithCritic, WithEncoder
+from ..losses import kl_divergence, logistic_d_loss, nonsaturating_g_loss
+from .base import PAPER, SMALL_CRITIC, WithDiscriminator, WithEncoder
 
 
 class VaeGanLambdas(Lambdas):
@@ -21,7 +21,7 @@ class VaeGanLambdas(Lambdas):
     adversarial: NonNegativeFloat = 1
 
 
-class VaeGanConfig(WithCritic):
+class VaeGanConfig(WithDiscriminator):
     lambdas: VaeGanLambdas = VaeGanLambdas()
     prior: Literal["gaussian"] = "gaussian"
 
@@ -37,7 +37,7 @@ class VaeGan(WithEncoder[VaeGanConfig]):
 
     def __init__(self, config: VaeGanConfig, task: Task) -> None:
         super().__init__(config, task)
-        self.critic = self.new_critic(config.critic)
+        self.critic = self.new_discriminator(config.critic)
 
     def _feature_error(self, features: Tensor, x: Tensor) -> Tensor:
         with torch.no_grad():
@@ -57,17 +57,17 @@ class VaeGan(WithEncoder[VaeGanConfig]):
 
     def decoder_terms(self, x: Tensor) -> Terms:
         rebuilt, drawn = (self.critic.trunk(fake)[-1] for fake in self._fakes(x))
-        adversarial = fool_logistic(self.critic.judge(torch.cat([rebuilt, drawn])))
+        adversarial = nonsaturating_g_loss(self.critic.judge(torch.cat([rebuilt, drawn])))
         return {"decoder_features": self._feature_error(rebuilt, x), "adversarial": adversarial}
 
-    def critic_terms(self, x: Tensor) -> Terms:
+    def discriminator_terms(self, x: Tensor) -> Terms:
         with torch.no_grad():
             fakes = self._fakes(x)
-        return {"critic": tell_apart_logistic(self.critic(x), torch.cat([self.critic(fake) for fake in fakes]))}
+        return {"critic": logistic_d_loss(self.critic(x), torch.cat([self.critic(fake) for fake in fakes]))}
 
     def phases(self) -> Sequence[Phase[Tensor]]:
         return (
-            Phase(("critic",), self.critic_terms),
+            Phase(("critic",), self.discriminator_terms),
             Phase(("encoder",), self.encoder_terms),
             Phase(("decoder",), self.decoder_terms),
         )

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import NonNegativeFloat, field_validator
 from torch import nn
 
-from ...data.loader import Needs
+from ...data.loader import BatchSpec
 from ...errors import UserError
 from ..base import Model, Pass, Route, Task
 from ..config import Lambdas, RunConfig
@@ -79,13 +79,13 @@ class Mixed(Model[Config, Pass]):
     def routes(self) -> Sequence[Route]:
         return [Route(*ends, f"served.{number}") for number, ends in enumerate(self.ends())]
 
-    def needs(self, step: int) -> Needs:
+    def needs(self, step: int) -> BatchSpec:
         """Steps of irrational lengths spread each group evenly over the run."""
         groups = [_in_turn(self._together, step * 0.6180339887)]
         if step * 0.4142135624 % 1 < sum(self._alone.values()) / sum(self._together.values()):
             groups.append(_in_turn(self._alone, step * 0.7320508076))
         whole = groups[0] == self.config.modalities
-        return Needs(whole, unpaired=False, stage=self.stage(step, groups[0]), groups=tuple(groups[whole:]))
+        return BatchSpec(whole, unpaired=False, stage=self.stage(step, groups[0]), groups=tuple(groups[whole:]))
 
     def stage(self, step: int, group: Group) -> str:
         return ""

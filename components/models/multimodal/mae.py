@@ -12,7 +12,7 @@ from ...errors import UserError
 from ...networks.fusion import FusionConfig, Inlet, Outlet, path
 from ...networks.generators import Generator
 from ..base import Batch, Phase, Task, Terms
-from ..losses import added
+from ..losses import sum_terms
 from .base import ByName, Group, Mixed, SeveralModalities
 
 _NOISE = 0.1
@@ -41,10 +41,13 @@ class Mae(Mixed[MaeConfig, Batch]):
         super().__init__(config, task)
         kinds, shape = task.modalities, FusionConfig(size=task.size, hidden=config.hidden)
         task.check_whole(config.model)
-        if sum(kind.width for kind in kinds.values()) * task.size[0] * task.size[1] * config.hidden > _MAX_WEIGHTS:
+        if (
+            sum(kind.encoded_channels for kind in kinds.values()) * task.size[0] * task.size[1] * config.hidden
+            > _MAX_WEIGHTS
+        ):
             raise UserError("mae's fully connected layers would be too large; lower `size` or `hidden`")
-        self.encoders = ByName({name: Inlet(shape, kind.width) for name, kind in kinds.items()})
-        self.decoders = ByName({name: Outlet(shape, kind.width) for name, kind in kinds.items()})
+        self.encoders = ByName({name: Inlet(shape, kind.encoded_channels) for name, kind in kinds.items()})
+        self.decoders = ByName({name: Outlet(shape, kind.encoded_channels) for name, kind in kinds.items()})
         self.served = nn.ModuleList()
         for source, target in self.ends():
             body = path(self.encoders.named[source], self.decoders.named[target])
@@ -76,9 +79,12 @@ class Mae(Mixed[MaeConfig, Batch]):
             for name, output in outputs.items():
                 kind, truth = self.task.modalities[name], scenes[name]
                 errors.append(
-                    {kind.kind: kind.width * F.mse_loss(kind.with_holes(kind.activate(output), truth), truth)}
+                    {
+                        kind.kind: kind.encoded_channels
+                        * F.mse_loss(kind.with_holes(kind.activate(output), truth), truth)
+                    }
                 )
-        return added(errors)
+        return sum_terms(errors)
 
     def stage(self, step: int, group: Group) -> str:
         return "pretraining" if step < self.config.pretraining * self.steps else ""

@@ -7,14 +7,14 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
+from ...backbones.frozen import Features, FrozenBackbone, pretrained_lens, zoom_for
+from ...backbones.weights import DINOV2
 from ...networks.codec import Code, CodecConfig, CodecShape, Decoder, Encoder, joined
 from ...networks.generators import Generator
-from ...networks.lens import Features, Lens, pretrained_lens, zoom_for
 from ...networks.patchgan import PatchGan, PatchGanConfig
-from ...networks.weights import DINOV2
 from ..base import Batch, Phase, Scenes, Task, Terms
 from ..config import WithBackbones
-from ..losses import added, fool_logistic, tell_apart_logistic
+from ..losses import logistic_d_loss, nonsaturating_g_loss, sum_terms
 from .base import ByName, Group, KindLambdas, Mixed, SeveralModalities
 
 
@@ -94,18 +94,18 @@ class Multimodal(Mixed[MultimodalConfig, list[Decoded]]):
         task.check_multiple(config.model, config.generator.multiple)
         kinds, plain = task.modalities, CodecConfig(**config.generator.model_dump())
         seeing = plain.changed({"lens": zoom_for(task.size, config.patches)}) if config.backbones else plain
-        shapes = {source: seeing if kinds[source].ordinary else plain for source, _ in self.ends()}
+        shapes = {source: seeing if kinds[source].is_8bit_image else plain for source, _ in self.ends()}
         targets = dict.fromkeys(name for name in kinds if any(name == target for _, target in self.ends()))
-        self.encoders = ByName({name: Encoder(shape, kinds[name].width) for name, shape in shapes.items()})
-        self.decoders = ByName({name: Decoder(plain, kinds[name].width) for name in targets})
+        self.encoders = ByName({name: Encoder(shape, kinds[name].encoded_channels) for name, shape in shapes.items()})
+        self.decoders = ByName({name: Decoder(plain, kinds[name].encoded_channels) for name in targets})
         self._lenses = {name: pretrained_lens(self.encoders.named[name]) for name, s in shapes.items() if s.lens}
         self.served = nn.ModuleList()
         for source, target in self.ends():
             body = nn.Sequential(self.encoders.named[source], self.decoders.named[target])
             self.served.append(Generator(shapes[source], kinds[source], kinds[target], body))
 
-        judged = [name for name in targets if kinds[name].pictorial and config.lambdas.adversarial]
-        self.critics = ByName({name: PatchGan(config.critic, kinds[name].width) for name in judged})
+        judged = [name for name in targets if kinds[name].is_image and config.lambdas.adversarial]
+        self.critics = ByName({name: PatchGan(config.critic, kinds[name].encoded_channels) for name in judged})
         if judged:
             task.check_crop("critic", config.critic.smallest)
 
@@ -137,12 +137,12 @@ class Multimodal(Mixed[MultimodalConfig, list[Decoded]]):
     def generator_terms(self, decoded: list[Decoded]) -> Terms:
         kinds, balance = self.task.modalities, self.config.balance
         direct = [{kinds[d.target].kind: kinds[d.target].distance(d.prediction, d.truth, balance)} for d in decoded]
-        fooling = [{"adversarial": fool_logistic(critic(d.prediction))} for critic, d in self._judged(decoded)]
-        return added(direct + fooling)
+        fooling = [{"adversarial": nonsaturating_g_loss(critic(d.prediction))} for critic, d in self._judged(decoded)]
+        return sum_terms(direct + fooling)
 
-    def critic_terms(self, decoded: list[Decoded]) -> Terms:
-        return added(
-            {"critic": tell_apart_logistic(critic(d.truth), critic(d.prediction.detach()))}
+    def discriminator_terms(self, decoded: list[Decoded]) -> Terms:
+        return sum_terms(
+            {"critic": logistic_d_loss(critic(d.truth), critic(d.prediction.detach()))}
             for critic, d in self._judged(decoded)
         )
 
@@ -150,8 +150,8 @@ class Multimodal(Mixed[MultimodalConfig, list[Decoded]]):
         return "judged" if self.critics.named.keys() & set(group) else ""
 
     def phases(self) -> Sequence[Phase[list[Decoded]]]:
-        critics = [Phase(("critics",), self.critic_terms, ("judged",), partial=True)] if self.critics else []
+        critics = [Phase(("critics",), self.discriminator_terms, ("judged",), partial=True)] if self.critics else []
         return *critics, Phase(("encoders", "decoders"), self.generator_terms, partial=True)
 
-    def lenses(self) -> Mapping[str, Lens]:
+    def backbones(self) -> Mapping[str, FrozenBackbone]:
         return self._lenses

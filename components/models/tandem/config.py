@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import NonNegativeFloat
 
+from ...backbones.weights import DINOV2, RESNET18
 from ...networks.projected import ProjectedConfig
 from ...networks.pyramid import PyramidShape
-from ...networks.weights import DINOV2, RESNET18
 from ..config import Lambdas, WithBackbones
 from ..translation.base import TwoModalities
 

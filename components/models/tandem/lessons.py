@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...backbones.frozen import Features
 from ...modalities import Modality
 from ...networks.generators import Generator
-from ...networks.lens import Features
-from ...networks.projected import PixelEyes, ProjectedCritic, ResNetEyes
+from ...networks.projected import PixelFeatures, ProjectedDiscriminator, ResNetFeatures
 from ..base import Terms
 from ..losses import mean
 from .config import TandemConfig
@@ -39,8 +39,8 @@ class Guesser(nn.Module):
     def __init__(self, target: Modality, balance: bool) -> None:
         super().__init__()
         self._target, self._rate = target, _SHARES_RATE * balance
-        self.register_buffer("wanted", torch.zeros(target.width))
-        self.register_buffer("given", torch.zeros(target.width))
+        self.register_buffer("wanted", torch.zeros(target.encoded_channels))
+        self.register_buffer("given", torch.zeros(target.encoded_channels))
 
     @torch.no_grad()
     def forward(self, network: Generator, source: Tensor, features: Features | None, real: Tensor) -> Example:
@@ -48,14 +48,14 @@ class Guesser(nn.Module):
         prediction = network(source, features)
         self.wanted.lerp_(real.mean((0, 2, 3)), self._rate)
         self.given.lerp_(prediction.mean((0, 2, 3)), self._rate)
-        return Example(source, self._target.settle(prediction, self.wanted, self.given), features)
+        return Example(source, self._target.pseudo_labels(prediction, self.wanted, self.given), features)
 
 
 def reading_terms(network: Generator, pairs: Example, guessed: Example | None) -> Terms:
     """For a target with one right answer: match the pairs, and keep to guessed classes with most features hidden."""
     distance = network.target.distance
     terms = {"paired": distance(network(pairs.source, pairs.features, _DROPOUT_ON_PAIRS), pairs.target)}
-    if guessed and network.target.discrete:
+    if guessed and network.target.is_categorical:
         hindered = network(guessed.source, guessed.features, _DROPOUT_ON_GUESSES)
         terms["consistency"] = distance(hindered, guessed.target, balanced=False)
     return terms
@@ -82,11 +82,17 @@ class Tutor(nn.Module):
     def __init__(self, config: TandemConfig, source: Modality | None, target: Modality) -> None:
         super().__init__()
         self._source, self._target, self._balance = source, target, config.balance
-        self.eyes = ResNetEyes() if config.backbones and target.ordinary else PixelEyes(target.width)
-        self.critic = ProjectedCritic(config.critic, self.eyes.channels, source.width if source else 0)
+        self.eyes = (
+            ResNetFeatures() if config.backbones and target.is_8bit_image else PixelFeatures(target.encoded_channels)
+        )
+        self.critic = ProjectedDiscriminator(
+            config.critic, self.eyes.channels, source.encoded_channels if source else 0
+        )
 
     def forward(self, source: Tensor, fake: Tensor, real: Tensor) -> Painting:
-        weights = self._source.emphasis(source) if self._source and self._balance else torch.ones_like(source[:, :1])
+        weights = (
+            self._source.pixel_weights(source) if self._source and self._balance else torch.ones_like(source[:, :1])
+        )
         condition, fake = source if self._source else source[:, :0], self._target.with_holes(fake, real)
         return Painting(condition, weights, fake, real, self.eyes(fake), self.eyes(real))
 
@@ -95,7 +101,7 @@ class Tutor(nn.Module):
         condition = F.interpolate(p.condition, reading.shape[2:], mode="nearest-exact")
         return self._source.distance(self._source.activate(reading), condition)
 
-    def critic_terms(self, p: Painting) -> Terms:
+    def discriminator_terms(self, p: Painting) -> Terms:
         real = self.critic(p.real_features, p.condition)
         fake = self.critic([layer.detach() for layer in p.fake_features], p.condition)
         hinges = (F.relu(1 - r.scores) + F.relu(1 + f.scores) for r, f in zip(real, fake, strict=True))

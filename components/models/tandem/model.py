@@ -10,13 +10,13 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ...data.loader import PAIRED, UNPAIRED, Needs
+from ...backbones.frozen import FrozenBackbone, pretrained_lens, zoom_for
+from ...data.loader import PAIRED, UNPAIRED, BatchSpec
 from ...networks import projected
 from ...networks.generators import Generator
-from ...networks.lens import Lens, pretrained_lens, zoom_for
 from ...networks.pyramid import PyramidConfig
 from ..base import Batch, Model, Phase, Route, Task, Terms
-from ..losses import added
+from ..losses import sum_terms
 from .config import PRESETS, TandemConfig
 from .lessons import Example, Guesser, Painting, Tutor, reading_terms
 
@@ -50,22 +50,22 @@ class Tandem(Model[TandemConfig, Lesson]):
             source
             for source, target, _ in self._routes
             if set(task.selection.unpaired[source]) - set(task.selection.pairs)
-            and (task.modalities[source].ordinary or task.modalities[target].discrete)
+            and (task.modalities[source].is_8bit_image or task.modalities[target].is_categorical)
         }
-        self._lenses: dict[str, Lens] = {}
+        self._lenses: dict[str, FrozenBackbone] = {}
         self.tutors, self.guessers = nn.ModuleDict(), nn.ModuleDict()
         for route in self._routes:
             source, target = task.modalities[route.source], task.modalities[route.target]
             self.add_module(route.network, self._new_generator(route))
             self.guessers[route.network] = Guesser(target, config.balance)
-            if target.ordinary or not self._paired:
+            if target.is_8bit_image or not self._paired:
                 self.tutors[route.network] = Tutor(config, source if self._paired else None, target)
 
     def _new_generator(self, route: Route) -> Generator:
         """Only a reader gets a lens, so DINOv2, which also judges pictures, has no part in a painter."""
         config, (source, target) = self.config, (self.task.modalities[name] for name in route[:2])
         shape = PyramidConfig(**config.generator.model_dump())
-        if not (config.backbones and source.ordinary and not target.ordinary):
+        if not (config.backbones and source.is_8bit_image and not target.is_8bit_image):
             return Generator(shape, source, target)
         shape = shape.changed({"lens": zoom_for(self.task.size, config.patches), "levels": 2})
         generator = Generator(shape, source, target)
@@ -102,7 +102,7 @@ class Tandem(Model[TandemConfig, Lesson]):
             if guess := guesses.get(route.target):
                 source, target = torch.cat([source, guess.target]), torch.cat([target, guess.source])
             paintings[route.network] = self._tutor(route.network)(source, network(source), target)
-        return Lesson(added(terms), paintings)
+        return Lesson(sum_terms(terms), paintings)
 
     def _without_pairs(self, batch: Batch) -> Lesson:
         """CycleGAN's objective on these networks, less any round trip that would end in a lens."""
@@ -114,26 +114,26 @@ class Tandem(Model[TandemConfig, Lesson]):
             paintings[route.network] = self._tutor(route.network)(source, fake, real)
             if back.source not in self._lenses:
                 cycles.append(self.task.modalities[route.source].distance(self._network(back)(fake), source))
-        return Lesson(added({"cycle": cycle} for cycle in cycles), paintings)
+        return Lesson(sum_terms({"cycle": cycle} for cycle in cycles), paintings)
 
-    def critic_terms(self, lesson: Lesson) -> Terms:
-        return added(self._tutor(name).critic_terms(painting) for name, painting in lesson.paintings.items())
+    def discriminator_terms(self, lesson: Lesson) -> Terms:
+        return sum_terms(self._tutor(name).discriminator_terms(painting) for name, painting in lesson.paintings.items())
 
     def generator_terms(self, lesson: Lesson) -> Terms:
         judged = (self._tutor(name).generator_terms(painting) for name, painting in lesson.paintings.items())
-        return added([lesson.terms, *judged])
+        return sum_terms([lesson.terms, *judged])
 
     def phases(self) -> Sequence[Phase[Lesson]]:
-        critics = [Phase(("tutors",), self.critic_terms)] if self.tutors else []
+        critics = [Phase(("tutors",), self.discriminator_terms)] if self.tutors else []
         return *critics, Phase(("to_y", "to_x"), self.generator_terms)
 
     def routes(self) -> Sequence[Route]:
         return self._routes
 
-    def lenses(self) -> Mapping[str, Lens]:
+    def backbones(self) -> Mapping[str, FrozenBackbone]:
         return self._lenses
 
-    def needs(self, step: int) -> Needs:
+    def needs(self, step: int) -> BatchSpec:
         if not self._paired:
             return UNPAIRED
-        return Needs(paired=True, unpaired=True) if self._guessed and step >= _PAIRS_FIRST * self.steps else PAIRED
+        return BatchSpec(paired=True, unpaired=True) if self._guessed and step >= _PAIRS_FIRST * self.steps else PAIRED

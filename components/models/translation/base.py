@@ -53,6 +53,6 @@ class Translation(Model[Config, Pass]):
         self.x, self.y = task.modalities[self.x_name], task.modalities[self.y_name]
         self.to_y = Generator(generator, self.x, self.y)
 
-    def new_critic(self, shape: PatchGanConfig, inputs: int) -> PatchGan:
+    def new_discriminator(self, shape: PatchGanConfig, inputs: int) -> PatchGan:
         self.task.check_crop("critic", shape.smallest)
         return PatchGan(shape, inputs)

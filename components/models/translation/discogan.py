@@ -7,14 +7,14 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from ...data.loader import Needs
+from ...data.loader import BatchSpec
 from ...networks.generators import GeneratorConfig
-from ...networks.latent import Critic, Shape, Sized
+from ...networks.latent import Discriminator, Shape, Sized
 from ...networks.unet import UNetConfig
 from ..base import Phase, Task, Terms
 from ..config import Lambdas
 from ..latent.base import sized
-from ..losses import added, fool_logistic, mean, tell_apart_logistic
+from ..losses import logistic_d_loss, mean, nonsaturating_g_loss, sum_terms
 from .base import SMALL_TRAINING, TwoModalities
 from .two_way import Cycle, TwoWay
 
@@ -66,9 +66,12 @@ class DiscoGan(TwoWay[DiscoConfig]):
     def __init__(self, config: DiscoConfig, task: Task) -> None:
         super().__init__(config, task, config.generator)
         shape = Sized(**sized(config.critic, "critic", task))
-        self.critic_y, self.critic_x = Critic(shape, self.y.width), Critic(shape, self.x.width)
+        self.critic_y, self.critic_x = (
+            Discriminator(shape, self.y.encoded_channels),
+            Discriminator(shape, self.x.encoded_channels),
+        )
 
-    def _sides(self, c: Cycle) -> list[tuple[Critic, Tensor, Tensor]]:
+    def _sides(self, c: Cycle) -> list[tuple[Discriminator, Tensor, Tensor]]:
         fake_x, fake_y = self.as_shown(c)
         return [(self.critic_x, c.x, fake_x), (self.critic_y, c.y, fake_y)]
 
@@ -77,20 +80,20 @@ class DiscoGan(TwoWay[DiscoConfig]):
         for critic, real, fake in self._sides(c):
             ours, theirs = critic.trunk(fake), critic.trunk(real)
             gaps = (F.mse_loss(a.mean(0), b.detach().mean(0)) for a, b in zip(ours[1:], theirs[1:], strict=True))
-            adversarial, matching = fool_logistic(critic.judge(ours[-1])), mean(gaps) * len(ours[1:])
+            adversarial, matching = nonsaturating_g_loss(critic.judge(ours[-1])), mean(gaps) * len(ours[1:])
             terms.append({"adversarial": (1 - share) * adversarial, "feature_matching": (1 - share) * matching})
-        return added(terms) | {"cycle": share * (F.mse_loss(c.back_x, c.x) + F.mse_loss(c.back_y, c.y))}
+        return sum_terms(terms) | {"cycle": share * (F.mse_loss(c.back_x, c.x) + F.mse_loss(c.back_y, c.y))}
 
-    def critic_terms(self, c: Cycle) -> Terms:
+    def discriminator_terms(self, c: Cycle) -> Terms:
         sides = self._sides(c.detach())
-        return added({"critic": tell_apart_logistic(critic(real), critic(fake))} for critic, real, fake in sides)
+        return sum_terms({"critic": logistic_d_loss(critic(real), critic(fake))} for critic, real, fake in sides)
 
     def phases(self) -> Sequence[Phase[Cycle]]:
         return (
-            Phase(("critic_y", "critic_x"), self.critic_terms, ("critics",)),
+            Phase(("critic_y", "critic_x"), self.discriminator_terms, ("critics",)),
             Phase(("to_y", "to_x"), self.generator_terms, tuple(_CYCLE_SHARE)),
         )
 
-    def needs(self, step: int) -> Needs:
+    def needs(self, step: int) -> BatchSpec:
         stage = "critics" if step % 3 == 0 else "early" if step < self.config.early_steps else "late"
-        return Needs(paired=False, unpaired=True, stage=stage)
+        return BatchSpec(paired=False, unpaired=True, stage=stage)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ...data.loader import Needs
+from ...data.loader import BatchSpec
 from ..base import Phase, Task, Terms
 from ..config import Lambdas
 from .base import PAPER_DATA, SMALL_TRAINING, TranslationConfig
@@ -46,13 +46,15 @@ class DualGan(TwoWay[DualConfig]):
 
     def __init__(self, config: DualConfig, task: Task) -> None:
         super().__init__(config, task, config.generator)
-        self.critic_y, self.critic_x = (self.new_critic(config.critic, side.width) for side in (self.y, self.x))
+        self.critic_y, self.critic_x = (
+            self.new_discriminator(config.critic, side.encoded_channels) for side in (self.y, self.x)
+        )
 
     def generator_terms(self, c: Cycle) -> Terms:
         fake_x, fake_y = self.as_shown(c)
         return {"adversarial": -self.critic_y(fake_y).mean() - self.critic_x(fake_x).mean(), "cycle": self.cycle(c)}
 
-    def critic_terms(self, c: Cycle) -> Terms:
+    def discriminator_terms(self, c: Cycle) -> Terms:
         fake_x, fake_y = self.as_shown(c.detach())
         (of_y, of_fake_y), (of_x, of_fake_x) = (
             self.at_once(self.critic_y, c.y, fake_y),
@@ -61,8 +63,10 @@ class DualGan(TwoWay[DualConfig]):
         return {"critic_y": of_fake_y.mean() - of_y.mean(), "critic_x": of_fake_x.mean() - of_x.mean()}
 
     def phases(self) -> Sequence[Phase[Cycle]]:
-        critics = Phase(("critic_y", "critic_x"), self.critic_terms, clip=self.config.clip)
+        critics = Phase(("critic_y", "critic_x"), self.discriminator_terms, clip=self.config.clip)
         return critics, Phase(("to_y", "to_x"), self.generator_terms, ("all",))
 
-    def needs(self, step: int) -> Needs:
-        return Needs(paired=False, unpaired=True, stage="critics" if (step + 1) % self.config.critic_steps else "all")
+    def needs(self, step: int) -> BatchSpec:
+        return BatchSpec(
+            paired=False, unpaired=True, stage="critics" if (step + 1) % self.config.critic_steps else "all"
+        )

@@ -14,12 +14,12 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
-from ...data.loader import PAIRED, UNPAIRED, Needs
-from ...networks.pretrained import Vgg
-from ...networks.weights import VGGS
+from ...backbones.pretrained import Vgg
+from ...backbones.weights import VGGS
+from ...data.loader import PAIRED, UNPAIRED, BatchSpec
 from ..base import Phase, Task, Terms
 from ..config import WithVgg
-from ..losses import fool, perceptual, tell_apart
+from ..losses import lsgan_d_loss, lsgan_g_loss, perceptual
 from ..pool import Pool
 from .cyclegan import PAPER, SMALL, CycleConfig, CycleGan, CycleLambdas
 from .two_way import Cycle
@@ -65,17 +65,17 @@ class Hybrid(CycleGan[HybridConfig]):
 
     def __init__(self, config: HybridConfig, task: Task) -> None:
         super().__init__(config, task)
-        width = self.x.width + self.y.width
-        self.conditional_x, self.conditional_y = (self.new_critic(config.critic, width) for _ in range(2))
+        width = self.x.encoded_channels + self.y.encoded_channels
+        self.conditional_x, self.conditional_y = (self.new_discriminator(config.critic, width) for _ in range(2))
         self.pool_xy, self.pool_yx = (Pool(config.conditional_pool, width, task.crop) for _ in range(2))
         if config.lambdas.perceptual:
             self.vgg = Vgg(VGGS[config.vgg], position=0)
 
         pairs, unpaired = len(task.selection.pairs), max(map(len, task.selection.unpaired.values()))
         # The scenes in an epoch of each part. With no pairs, or nothing else, both parts are of one sort.
-        self._epoch = (pairs or unpaired, unpaired if task.selection.extra else pairs)
+        self._epoch = (pairs or unpaired, unpaired if task.selection.unpaired_count else pairs)
         share = config.paired_share
-        if not pairs or not task.selection.extra:
+        if not pairs or not task.selection.unpaired_count:
             share = float(pairs > 0)
         elif share is None:
             share = self.steps_in(config.epochs / 4) / self.steps_in(config.epochs)
@@ -86,7 +86,7 @@ class Hybrid(CycleGan[HybridConfig]):
         first = min(epochs, self.config.epochs / 4)
         return self.batches_of(first * self._epoch[0] + (epochs - first) * self._epoch[1])
 
-    def needs(self, step: int) -> Needs:
+    def needs(self, step: int) -> BatchSpec:
         if self.config.schedule == "sequential":
             return PAIRED if step < self._paired_steps else UNPAIRED
         return PAIRED if step * self._paired_steps % self._steps < self._paired_steps else UNPAIRED
@@ -101,7 +101,9 @@ class Hybrid(CycleGan[HybridConfig]):
     def generator_terms(self, c: Cycle) -> Terms:
         terms = super().generator_terms(c)
         (_, fake_x, given_y), (_, fake_y, given_x) = self._tuples(c)
-        conditional = fool(self.conditional_x(fake_x, given_y)) + fool(self.conditional_y(fake_y, given_x))
+        conditional = lsgan_g_loss(self.conditional_x(fake_x, given_y)) + lsgan_g_loss(
+            self.conditional_y(fake_y, given_x)
+        )
         terms["adversarial_pair" if c.aligned else "adversarial_cycle"] = conditional
         if c.aligned and self.lambdas["perceptual"]:
             in_y = perceptual(self.vgg, self.y.rgb(fake_y), self.y.rgb(c.y))
@@ -113,7 +115,7 @@ class Hybrid(CycleGan[HybridConfig]):
     def conditional_terms(self, c: Cycle) -> Terms:
         critics, pools = (self.conditional_x, self.conditional_y), (self.pool_xy, self.pool_yx)
         return {
-            name: tell_apart(*self.at_once(critic, torch.cat([real, given], 1), pool(torch.cat([fake, given], 1))))
+            name: lsgan_d_loss(*self.at_once(critic, torch.cat([real, given], 1), pool(torch.cat([fake, given], 1))))
             for name, critic, pool, (real, fake, given) in zip(
                 _CONDITIONAL, critics, pools, self._tuples(c.detach()), strict=True
             )

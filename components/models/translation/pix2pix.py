@@ -7,13 +7,13 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from ...data.loader import PAIRED, Needs
+from ...data.loader import PAIRED, BatchSpec
 from ...networks.generators import GeneratorConfig
 from ...networks.unet import UNetConfig
 from ...settings import merge
 from ..base import Batch, Phase, Route, Task, Terms
 from ..config import Lambdas
-from ..losses import fool_logistic, tell_apart_logistic
+from ..losses import logistic_d_loss, nonsaturating_g_loss
 from .base import PAPER_DATA, SMALL_TRAINING, Translation, TranslationConfig
 
 
@@ -52,24 +52,27 @@ class Pix2Pix(Translation[Pix2PixConfig, Translated]):
     def __init__(self, config: Pix2PixConfig, task: Task) -> None:
         super().__init__(config, task, config.generator)
         task.check_pairs(config.model)
-        self.critic = self.new_critic(config.critic, self.y.width + self.x.width)
+        self.critic = self.new_discriminator(config.critic, self.y.encoded_channels + self.x.encoded_channels)
 
     def forward(self, batch: Batch) -> Translated:
         x, y = batch.paired[self.x_name], batch.paired[self.y_name]
         return Translated(x, y, self.y.with_holes(self.to_y(x), y))
 
-    def critic_terms(self, t: Translated) -> Terms:
+    def discriminator_terms(self, t: Translated) -> Terms:
         real, fake = (torch.cat([y, t.x], 1) for y in (t.y, t.fake_y.detach()))
-        return {"critic": tell_apart_logistic(*self.at_once(self.critic, real, fake))}
+        return {"critic": logistic_d_loss(*self.at_once(self.critic, real, fake))}
 
     def generator_terms(self, t: Translated) -> Terms:
-        return {"adversarial": fool_logistic(self.critic(t.fake_y, t.x)), "paired": self.y.distance(t.fake_y, t.y)}
+        return {
+            "adversarial": nonsaturating_g_loss(self.critic(t.fake_y, t.x)),
+            "paired": self.y.distance(t.fake_y, t.y),
+        }
 
     def phases(self) -> Sequence[Phase[Translated]]:
-        return Phase(("critic",), self.critic_terms), Phase(("to_y",), self.generator_terms)
+        return Phase(("critic",), self.discriminator_terms), Phase(("to_y",), self.generator_terms)
 
     def routes(self) -> Sequence[Route]:
         return [Route(self.x_name, self.y_name, "to_y")]
 
-    def needs(self, step: int) -> Needs:
+    def needs(self, step: int) -> BatchSpec:
         return PAIRED

@@ -8,16 +8,16 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor, nn
 
-from ...data.loader import Needs
+from ...backbones.pretrained import Vgg
+from ...backbones.weights import VGGS
+from ...data.loader import BatchSpec
 from ...networks.generators import Generator
 from ...networks.halves import EnhancedConfig
 from ...networks.layers import initialise
 from ...networks.patchgan import PatchGan, PatchGanConfig
-from ...networks.pretrained import Vgg
-from ...networks.weights import VGGS
 from ..base import Batch, Model, Phase, Route, Task, Terms
 from ..config import Lambdas, WithVgg
-from ..losses import added, fool, perceptual, tell_apart
+from ..losses import lsgan_d_loss, lsgan_g_loss, perceptual, sum_terms
 from .base import SMALL_RESNET, SMALL_TRAINING, TwoModalities
 
 _SCALES = 3
@@ -88,8 +88,10 @@ class Pix2PixHd(Model[HdConfig, Scaled]):
         self.x, self.y = task.modalities.values()
         whole: Any = Generator(config.generator, self.x, self.y)
         self.coarse, self.enhancer = whole.body.coarse, whole.body.enhancer
-        self.coarse_head = initialise(config.generator.last(self.y.width))
-        self.critics = nn.ModuleList(PatchGan(config.critic, self.y.width + self.x.width) for _ in range(_SCALES))
+        self.coarse_head = initialise(config.generator.last(self.y.encoded_channels))
+        self.critics = nn.ModuleList(
+            PatchGan(config.critic, self.y.encoded_channels + self.x.encoded_channels) for _ in range(_SCALES)
+        )
         self.to_y = whole
         if config.lambdas.perceptual:
             self.vgg = Vgg(VGGS[config.vgg], position=0)
@@ -115,29 +117,29 @@ class Pix2PixHd(Model[HdConfig, Scaled]):
             with torch.no_grad():
                 *theirs, _ = critic.features(real)
             gaps = [F.l1_loss(a, b) / (_SCALES - s.halvings) for a, b in zip(ours, theirs, strict=True)]
-            terms += [{"adversarial": fool(scores)}, *({"feature_matching": gap} for gap in gaps)]
+            terms += [{"adversarial": lsgan_g_loss(scores)}, *({"feature_matching": gap} for gap in gaps)]
         if self.lambdas["perceptual"]:
             terms.append({"perceptual": perceptual(self.vgg, self.y.rgb(s.fake_y), self.y.rgb(s.y))})
         if self.lambdas["paired"]:
             terms.append({"paired": self.y.distance(s.fake_y, s.y)})
-        return added(terms)
+        return sum_terms(terms)
 
-    def critic_terms(self, s: Scaled) -> Terms:
+    def discriminator_terms(self, s: Scaled) -> Terms:
         pyramid = self._pyramid(s, s.fake_y.detach())
-        return added({"critic": tell_apart(*self.at_once(critic, real, fake))} for critic, real, fake in pyramid)
+        return sum_terms({"critic": lsgan_d_loss(*self.at_once(critic, real, fake))} for critic, real, fake in pyramid)
 
     def phases(self) -> Sequence[Phase[Scaled]]:
         return (
             Phase(("coarse", "coarse_head"), self.generator_terms, ("coarse",)),
             Phase(("enhancer",), self.generator_terms, ("enhancer",)),
             Phase(("coarse", "enhancer"), self.generator_terms, ("both",)),
-            Phase(("critics",), self.critic_terms, partial=True),
+            Phase(("critics",), self.discriminator_terms, partial=True),
         )
 
     def routes(self) -> Sequence[Route]:
         return [Route(self.config.modalities[0], self.config.modalities[1], "to_y")]
 
-    def needs(self, step: int) -> Needs:
+    def needs(self, step: int) -> BatchSpec:
         past = step / self.steps - self.config.coarse_share
         stage = "coarse" if past < 0 else "enhancer" if past < self.config.enhancer_share else "both"
-        return Needs(paired=True, unpaired=False, stage=stage)
+        return BatchSpec(paired=True, unpaired=False, stage=stage)

@@ -6,11 +6,11 @@ from typing import Any, ClassVar, NamedTuple
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from ...data.loader import Needs
+from ...data.loader import BatchSpec
 from ...networks.generators import Generator
 from ..base import Batch, Phase, Route, Task, Terms
 from ..config import Lambdas
-from ..losses import tell_sum
+from ..losses import summed_bce
 from .base import PAPER_DATA, Translation, TranslationConfig
 from .cyclegan import SMALL
 
@@ -50,7 +50,7 @@ class TriangleGan(Translation[TriangleConfig, Triangle]):
         task.check_pairs(config.model)
         self.to_x = Generator(config.generator, self.y, self.x)
         self.critic_real, self.critic_side = (
-            self.new_critic(config.critic, self.x.width + self.y.width) for _ in range(2)
+            self.new_discriminator(config.critic, self.x.encoded_channels + self.y.encoded_channels) for _ in range(2)
         )
 
     def forward(self, batch: Batch) -> Triangle:
@@ -58,19 +58,19 @@ class TriangleGan(Translation[TriangleConfig, Triangle]):
         made_x, made_y = self.x.with_holes(self.to_x(lone_y), lone_x), self.y.with_holes(self.to_y(lone_x), lone_y)
         return Triangle((x, y), (made_x, lone_y), (lone_x, made_y))
 
-    def critic_terms(self, t: Triangle) -> Terms:
+    def discriminator_terms(self, t: Triangle) -> Terms:
         made_x, made_y = ([half.detach() for half in pair] for pair in (t.made_x, t.made_y))
         return {
-            "critic_real": tell_sum(
+            "critic_real": summed_bce(
                 [self.critic_real(*t.real)], [self.critic_real(*made_x), self.critic_real(*made_y)]
             ),
-            "critic_side": tell_sum([self.critic_side(*made_x)], [self.critic_side(*made_y)]),
+            "critic_side": summed_bce([self.critic_side(*made_x)], [self.critic_side(*made_y)]),
         }
 
     def generator_terms(self, t: Triangle) -> Terms:
         terms = {
-            "adversarial": tell_sum([self.critic_real(*t.made_x), self.critic_real(*t.made_y)], []),
-            "sides": tell_sum([self.critic_side(*t.made_y)], [self.critic_side(*t.made_x)]),
+            "adversarial": summed_bce([self.critic_real(*t.made_x), self.critic_real(*t.made_y)], []),
+            "sides": summed_bce([self.critic_side(*t.made_y)], [self.critic_side(*t.made_x)]),
         }
         if self.lambdas["paired"]:
             x, y = t.real
@@ -78,10 +78,12 @@ class TriangleGan(Translation[TriangleConfig, Triangle]):
         return terms
 
     def phases(self) -> Sequence[Phase[Triangle]]:
-        return Phase(("critic_real", "critic_side"), self.critic_terms), Phase(("to_y", "to_x"), self.generator_terms)
+        return Phase(("critic_real", "critic_side"), self.discriminator_terms), Phase(
+            ("to_y", "to_x"), self.generator_terms
+        )
 
     def routes(self) -> Sequence[Route]:
         return Route(self.x_name, self.y_name, "to_y"), Route(self.y_name, self.x_name, "to_x")
 
-    def needs(self, step: int) -> Needs:
-        return Needs(paired=True, unpaired=True)
+    def needs(self, step: int) -> BatchSpec:
+        return BatchSpec(paired=True, unpaired=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from ...data.loader import UNPAIRED, Needs
+from ...data.loader import UNPAIRED, BatchSpec
 from ...networks.generators import Generator, GeneratorConfig
 from ..base import Batch, Route, Task
 from .base import Translation, TwoModalities
@@ -63,5 +63,5 @@ class TwoWay(Translation[Config, Cycle]):
     def routes(self) -> Sequence[Route]:
         return Route(self.x_name, self.y_name, "to_y"), Route(self.y_name, self.x_name, "to_x")
 
-    def needs(self, step: int) -> Needs:
+    def needs(self, step: int) -> BatchSpec:
         return UNPAIRED

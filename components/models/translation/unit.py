@@ -7,13 +7,13 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from ...data.loader import UNPAIRED, Needs
+from ...data.loader import UNPAIRED, BatchSpec
 from ...networks.generators import Generator
 from ...networks.halves import BridgedConfig
 from ...networks.patchgan import PatchGan, PatchGanConfig
 from ..base import Batch, Model, Phase, Route, Task, Terms
 from ..config import Lambdas
-from ..losses import added, fool_logistic, tell_sum
+from ..losses import nonsaturating_g_loss, sum_terms, summed_bce
 from .base import PAPER_DATA, SMALL_RESNET, SMALL_TRAINING, TwoModalities
 
 
@@ -70,10 +70,10 @@ class Unit(Model[UnitConfig, list[Crossed]]):
         task.check_unpaired()
         task.check_crop("generator", shape.smallest, shape.multiple)
         task.check_crop("critic", config.critic.smallest)
-        self.encoders = nn.ModuleList(shape.encoder(kind.width) for kind in self.kinds)
+        self.encoders = nn.ModuleList(shape.encoder(kind.encoded_channels) for kind in self.kinds)
         self.shared = nn.ModuleList(shape.shared() for _ in range(2))
-        self.decoders = nn.ModuleList(shape.decoder(kind.width) for kind in self.kinds)
-        self.critics = nn.ModuleList(PatchGan(config.critic, kind.width) for kind in self.kinds)
+        self.decoders = nn.ModuleList(shape.decoder(kind.encoded_channels) for kind in self.kinds)
+        self.critics = nn.ModuleList(PatchGan(config.critic, kind.encoded_channels) for kind in self.kinds)
         bodies = (nn.Sequential(self.encoders[side], *self.shared, self.decoders[1 - side]) for side in (0, 1))
         self.served = nn.ModuleList(
             Generator(shape, self.kinds[i], self.kinds[1 - i], body) for i, body in enumerate(bodies)
@@ -98,9 +98,9 @@ class Unit(Model[UnitConfig, list[Crossed]]):
         """The translations into this side, with the holes of its real images."""
         return self.kinds[side].with_holes(sides[1 - side].translated, sides[side].real)
 
-    def critic_terms(self, sides: list[Crossed]) -> Terms:
+    def discriminator_terms(self, sides: list[Crossed]) -> Terms:
         real = [critic(own.real) for critic, own in zip(self.critics, sides, strict=True)]
-        return {"critic": tell_sum(real, [self.critics[side](self._shown(side, sides).detach()) for side in (0, 1)])}
+        return {"critic": summed_bce(real, [self.critics[side](self._shown(side, sides).detach()) for side in (0, 1)])}
 
     def generator_terms(self, sides: list[Crossed]) -> Terms:
         terms = []
@@ -108,21 +108,23 @@ class Unit(Model[UnitConfig, list[Crossed]]):
             mean_again, z_again = self.encode(1 - side, own.translated)
             terms.append(
                 {
-                    "adversarial": fool_logistic(self.critics[side](self._shown(side, sides))),
+                    "adversarial": nonsaturating_g_loss(self.critics[side](self._shown(side, sides))),
                     "reconstruction": kind.distance(self.decode(side, own.z), own.real),
                     "cycle": kind.distance(self.decode(side, z_again), own.real),
                     "kl": own.mean.to(own.real.dtype).square().mean(),
                     "cycle_kl": mean_again.to(own.real.dtype).square().mean(),
                 }
             )
-        return added(terms)
+        return sum_terms(terms)
 
     def phases(self) -> Sequence[Phase[list[Crossed]]]:
-        return Phase(("critics",), self.critic_terms), Phase(("encoders", "shared", "decoders"), self.generator_terms)
+        return Phase(("critics",), self.discriminator_terms), Phase(
+            ("encoders", "shared", "decoders"), self.generator_terms
+        )
 
     def routes(self) -> Sequence[Route]:
         x, y = self.config.modalities
         return Route(x, y, "served.0"), Route(y, x, "served.1")
 
-    def needs(self, step: int) -> Needs:
+    def needs(self, step: int) -> BatchSpec:
         return UNPAIRED

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves
 
-from fewpair.components.data.augment import AugmentConfig, Draw, apply, sample
+from fewpair.components.data.augment import AugmentConfig, RawBatch, apply, sample
 from fewpair.components.data.loader import PAIRED, UNPAIRED, Loader
 from fewpair.components.data.selection import select
 from fewpair.components.data.shards import Manifest, SplitWriter, encode
@@ -26,8 +26,12 @@ def test_each_scene_comes_once_per_epoch(tmp_path_factory, count, shard_bytes, w
     store = Store(folder, "train")
     selection = select(store.entries, ["photo"], "all", 0, "none")
     shared = {"augment": AugmentConfig(), "crop": (1, 1), "batch_size": 2 * workers, "seed": seed, "workers": workers}
-    ranks = [Loader(store, selection, rank=rank, **shared).feeds(lambda _: PAIRED, 0, count) for rank in range(workers)]
-    seen = torch.cat([feed.paired[0].values["photo"][:, 0, 0, 0] for step in zip(*ranks, strict=True) for feed in step])
+    ranks = [
+        Loader(store, selection, rank=rank, **shared).load_steps(lambda _: PAIRED, 0, count) for rank in range(workers)
+    ]
+    seen = torch.cat(
+        [step_data.paired[0].values["photo"][:, 0, 0, 0] for step in zip(*ranks, strict=True) for step_data in step]
+    )
     assert seen.view(-1, count).sort().values.tolist() == [list(range(count))] * 2 * workers
 
 
@@ -36,8 +40,8 @@ def tensors(shards, start=0, budget=0, **place):
     selection = select(store.entries, ("photo", "labels"), 5, 0, "disjoint")
     loader = Loader(store, selection, augment=WILD, crop=(16, 24), batch_size=4, seed=1, **place)
     return [
-        tree_leaves([draw[:3] for draw in feed.draws()])
-        for feed in loader.feeds(lambda step: UNPAIRED if step % 3 else PAIRED, start, 9)
+        tree_leaves([draw[:3] for draw in step_data.raw_batches()])
+        for step_data in loader.load_steps(lambda step: UNPAIRED if step % 3 else PAIRED, start, 9)
     ]
 
 
@@ -57,7 +61,7 @@ def test_data_follows_from_the_step_alone(shards):
 
 def augmented(values, modalities, config, crop, count=8):
     size = next(iter(values.values())).shape[1:]
-    draw = Draw(
+    draw = RawBatch(
         {k: v.expand(count, *v.shape) for k, v in values.items()},
         *sample(config, size, crop, count, np.random.default_rng(0)),
         {},

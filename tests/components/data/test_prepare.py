@@ -175,7 +175,7 @@ def test_a_grey_file_among_colour_labels_holds_colours(tmp_path):
 def test_more_than_256_classes(tmp_path):
     ids = np.arange(400, dtype=np.uint16).reshape(20, 20)
     save(tmp_path / "raw/labels/a.png", ids)
-    assert prepared(tmp_path, LABELS, 20).modalities["labels"].width == 400
+    assert prepared(tmp_path, LABELS, 20).modalities["labels"].encoded_channels == 400
     assert np.array_equal(Store(tmp_path / "out", "train").stack([0], "labels")[0, 0], ids)
 
 
@@ -260,7 +260,7 @@ def test_native_tiles_keep_every_pixel_and_count_as_their_scene(tmp_path):
     one = select(entries, ["photo", "labels"], 1, 0, "none")
     assert (one.pair_count, len(one.pairs)) == (1, 6)
     assert Manifest.load(tmp_path / "out").splits["train"].groups == {"labels+photo": 2}
-    assert select(entries, ["photo", "labels"], 1, 0, "disjoint").extra == 1
+    assert select(entries, ["photo", "labels"], 1, 0, "disjoint").unpaired_count == 1
 
 
 def test_nodata_is_no_level_no_class_and_no_depth(tmp_path):
@@ -283,7 +283,7 @@ def test_the_holes_of_an_image_count_in_no_loss_or_score_and_its_darkest_pixels_
         wrong = truth.nan_to_num()
         wrong[..., columns] = 50
         assert bool(kind.distance(kind.encode(wrong), kind.encode(truth)) > 0) == counts
-        assert (kind.scores(kind.tally(wrong, truth).sum(0))["l1"] > 0) == counts
+        assert (kind.scores(kind.scene_sums(wrong, truth).sum(0))["l1"] > 0) == counts
 
 
 @pytest.mark.parametrize("model", ["tandem", "hybrid", "multimodal"])

@@ -29,7 +29,7 @@ def test_no_true_pair_hides_among_disjoint_streams_at_any_count():
 
 def test_the_other_ways_to_use_unpaired_images():
     assert chosen(5, "both").unpaired == {"photo": list(range(120)), "labels": list(range(100))}
-    assert chosen(5, "none").extra == 0
+    assert chosen(5, "none").unpaired_count == 0
     assert chosen(5, ("photo",)).unpaired == {"photo": list(range(120)), "labels": chosen(5).pairs}
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from fewpair.components.evaluation.distributions import frechet_distance, kernel_distance
-from fewpair.components.evaluation.similarity import Lpips, ssim
-from fewpair.components.networks.weights import VGG16, fetch
+from fewpair.components.backbones.weights import VGG16, fetch
+from fewpair.components.metrics.distributions import frechet_distance, kernel_distance
+from fewpair.components.metrics.similarity import Lpips, ssim
 
 
 def test_fid_of_one_feature_matches_a_worked_value():

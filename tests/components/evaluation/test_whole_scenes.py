@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torchmetrics.functional.image import structural_similarity_index_measure
 
+from fewpair.components.backbones.weights import DINOV2, RESNET18, VGG16
 from fewpair.components.data.reading import starts
 from fewpair.components.data.shards import Entry
 from fewpair.components.data.store import Store
@@ -16,12 +17,11 @@ from fewpair.components.evaluation.backbones import Backbones
 from fewpair.components.evaluation.evaluate import evaluate
 from fewpair.components.evaluation.judge import Judge
 from fewpair.components.evaluation.scoring import Scorer
-from fewpair.components.evaluation.similarity import Lpips, comparisons
 from fewpair.components.evaluation.tiles import by_scene, disjoint, repeated_pixels, window
+from fewpair.components.metrics.similarity import Lpips, comparisons
 from fewpair.components.modalities import Image
-from fewpair.components.networks.weights import DINOV2, RESNET18, VGG16
 from fewpair.components.training.validation import Validation
-from fewpair.pipelines.evaluate import describe
+from fewpair.pipelines.stages.evaluate import describe
 from tests.support import CPU, render, save, save_geotiff, shard, tiny_model, tiny_training
 
 SIZES = {"a": (40, 70), "b": (33, 32), "c": (32, 32)}

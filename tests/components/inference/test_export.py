@@ -26,7 +26,7 @@ onnxruntime.disable_telemetry_events()
 def test_onnx_runtime_gives_what_pytorch_gives_at_two_sizes(
     shards, streets, tmp_path, monkeypatch, name, source, target, native
 ):
-    monkeypatch.setattr("fewpair.components.networks.lens.uses_bf16", lambda _: False)
+    monkeypatch.setattr("fewpair.components.backbones.frozen.uses_bf16", lambda _: False)
     lens = {"backbones": source == "photo"} if name == "tandem" else {}
     training = tiny_training(shards, name, modalities=[source, target], pairs=4, select="last", validations=1, **lens)
     list(training.run())

@@ -18,8 +18,8 @@ from fewpair.components.inference import resizing
 from fewpair.components.inference.nodata import with_gaps
 from fewpair.components.modalities import Image, Labels
 from fewpair.components.modalities.files import Picture
+from fewpair.pipelines.commands.translate import Options, run_translate
 from fewpair.pipelines.serving import Served
-from fewpair.pipelines.translate import Options, run_translate
 from tests.support import noise, save, save_geotiff, tiny_training
 
 MODEL = Path(__file__).parents[2] / "stored/format2/hybrid"

@@ -15,7 +15,7 @@ def row(values):
 
 
 def score(modality, prediction, truth):
-    return modality.scores(modality.tally(prediction, truth).sum(0))
+    return modality.scores(modality.scene_sums(prediction, truth).sum(0))
 
 
 # The confusion matrix [[3, 1], [2, 4]], with the truth in rows.

@@ -12,7 +12,7 @@ from fewpair.components.models.table import MODELS, resolve
 from fewpair.components.training.capture import kind_of
 from fewpair.components.training.loop import Training
 from fewpair.components.training.setup import build_model
-from tests.support import CPU, feeds, only_known, same, tiny_model, tiny_training, weights
+from tests.support import CPU, load_steps, only_known, same, tiny_model, tiny_training, weights
 
 pytestmark = pytest.mark.parametrize("name", MODELS)
 
@@ -93,10 +93,10 @@ def test_a_step_can_be_captured(shards, name, modalities):
         shards, name, modalities=only(name, modalities), pairs=4, steps=10, **only_known(name, pool=8)
     )
     traces = {}
-    for feed in feeds(training, 10):
+    for step_data in load_steps(training, 10):
         with Operations() as operations:
-            training.step(feed)
-        traces.setdefault(kind_of(feed), []).append(operations.seen)
+            training.step(step_data)
+        traces.setdefault(kind_of(step_data), []).append(operations.seen)
     warm = [seen[1:] for seen in traces.values() if len(seen) > 2]
     assert warm
     for first, *later in warm:
@@ -128,8 +128,8 @@ def test_the_full_size_preset_takes_a_step(shards, name):
     config = resolve({"model": name, "preset": preset, "modalities": only(name, ["labels", "photo"])})
     config = config.changed({"batch_size": min(2, config.batch_size), "size": min(config.size or (32, 32), (256, 256))})
     training = Training(build_model(MODELS[name], config, shards), shards, CPU)
-    (feed,) = feeds(training, 1)
-    assert all(term.isfinite() for term in training.step(feed).values())
+    (step_data,) = load_steps(training, 1)
+    assert all(term.isfinite() for term in training.step(step_data).values())
 
 
 @pytest.mark.parametrize(

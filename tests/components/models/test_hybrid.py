@@ -10,7 +10,7 @@ from fewpair.components.errors import UserError
 from fewpair.components.modalities import Image
 from fewpair.components.models.base import Batch, Task
 from fewpair.components.models.table import MODELS, resolve
-from tests.support import TINY, feeds, tiny_model, tiny_training
+from tests.support import TINY, load_steps, tiny_model, tiny_training
 
 CRITICS = {"D1": "critic_y", "D2": "critic_x", "D3": "conditional_x", "D4": "conditional_y"}
 
@@ -72,13 +72,13 @@ def test_each_critic_gets_exactly_its_inputs_in_a_real_step(shards):
     training = tiny_training(shards, pairs=4, encoding="palette")
     model, seen, kinds = training.model, watch(training.model), []
     training.step.set_rates(0)
-    for feed in feeds(training, 2):
-        paired, unpaired, *_ = training.step.batch(feed)
+    for step_data in load_steps(training, 2):
+        paired, unpaired, *_ = training.step.batch(step_data)
         scenes = paired or unpaired
         expected = table(bool(paired), scenes["photo"], scenes["labels"], model.to_y, model.to_x)
         kinds.append(bool(paired))
         seen.clear()
-        training.step(feed)
+        training.step(step_data)
         for name, (real, fake) in expected.items():
             torch.testing.assert_close(seen[name], [fake, torch.cat([real, fake])])
             assert [tensor.requires_grad for tensor in seen[name]] == [True, False]
@@ -92,7 +92,7 @@ def test_which_critics_draw_on_a_pool(conditional_pool, pooled):
     for _ in range(8):
         x, y = torch.rand(2, 2, 3, 16, 16)
         cycle = model(batch(True, x, y))
-        model.critic_terms(cycle), model.conditional_terms(cycle)
+        model.discriminator_terms(cycle), model.conditional_terms(cycle)
         expected = table(True, x, y, model.to_y, model.to_x)
         differed |= {name for name in CRITICS if not torch.allclose(seen[name][-1][2:], expected[name][1], atol=1e-5)}
     assert differed == pooled

@@ -50,7 +50,7 @@ def test_the_vae_has_an_analytic_kl_and_reconstruction_trains_its_variance():
 def test_the_critic_of_a_gan_learns_the_log_ratio_of_the_densities():
     model = toy("gan")
     model.decoder = Function(lambda z: column(z + 1))
-    fit(model.critic, lambda: model.critic_terms(column(torch.randn(512))), 200, 5e-3)
+    fit(model.critic, lambda: model.discriminator_terms(column(torch.randn(512))), 200, 5e-3)
     x = torch.linspace(-0.5, 1.5, 5)
     torch.testing.assert_close(model.critic(column(x))[:, 0], 0.5 - x, atol=0.2, rtol=0)
 
@@ -108,7 +108,7 @@ def test_the_critic_of_avb_estimates_the_kl_of_each_image():
     model, x = toy("avb"), column(torch.tensor([-1.0, 1.0]).repeat(256))
     shift = torch.zeros((), requires_grad=True)
     model.encoder = Function(lambda x: x[:, 0, 0, :1] * (1 + shift) + 0.5 * torch.randn(len(x), 1))
-    fit(model.critic, lambda: model.critic_terms(x), 300, 3e-3)
+    fit(model.critic, lambda: model.discriminator_terms(x), 300, 3e-3)
     kl = model.terms(x.repeat(8, 1, 1, 1))["kl"]
     assert kl.item() == pytest.approx(0.818, abs=0.15)
     assert torch.autograd.grad(kl, shift)[0].item() == pytest.approx(1, abs=0.4)
@@ -129,8 +129,8 @@ def test_an_encoder_is_learnt_with_no_reconstruction(name):
 def test_the_critic_of_bigan_tells_joint_distributions_apart(sign, low, high):
     model = toy("bigan")
     model.decoder, model.encoder = Function(lambda z: column(2 * z)), Function(lambda x: sign * x[:, 0, 0, :1] / 2)
-    fit(model.critic, lambda: model.critic_terms(column(2 * torch.randn(256))), 80, 3e-3)
-    assert low < model.critic_terms(column(2 * torch.randn(2000)))["critic"] < high
+    fit(model.critic, lambda: model.discriminator_terms(column(2 * torch.randn(256))), 80, 3e-3)
+    assert low < model.discriminator_terms(column(2 * torch.randn(2000)))["critic"] < high
 
 
 def test_cogan_ties_early_generator_layers_and_late_critic_layers():

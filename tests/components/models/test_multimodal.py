@@ -11,7 +11,7 @@ from fewpair.components.data.shards import Entry
 from fewpair.components.modalities import Image, Labels
 from fewpair.components.models.base import Batch, Scenes, Task
 from fewpair.components.models.table import MODELS
-from tests.support import feeds, shard, tiny_config, tiny_model, tiny_training, write_streets
+from tests.support import load_steps, shard, tiny_config, tiny_model, tiny_training, write_streets
 
 ALL = ["photo", "labels", "depth"]
 
@@ -23,7 +23,7 @@ def training(shards):
 
 @pytest.fixture
 def triplets(training):
-    return training.step.batch(feeds(training, 1)[0]).paired
+    return training.step.batch(load_steps(training, 1)[0]).paired
 
 
 def batch_of(scenes, *groups):
@@ -72,7 +72,7 @@ def test_zero_logits_cost_the_logarithm_of_the_classes(training, triplets):
     for parameter in model.decoders.named["labels"].full_size[-1].parameters():
         parameter.data.zero_()
     terms = model.generator_terms(model(batch_of(triplets, ALL)))
-    assert terms["labels"].item() == pytest.approx(3 * math.log(model.task.modalities["labels"].width))
+    assert terms["labels"].item() == pytest.approx(3 * math.log(model.task.modalities["labels"].encoded_channels))
 
 
 @pytest.mark.parametrize(("name", "modalities"), [("enc_dec", ALL[:2]), ("enc_decs", ALL)])
@@ -110,7 +110,7 @@ def test_data_with_no_triplet_trains_and_every_batch_has_pairs(tmp_path):
             (tmp_path / "raw/train" / name / path.name).unlink()
     shard(tmp_path / "raw", tmp_path / "shards")
     training = tiny_training(tmp_path / "shards", "multimodal", modalities=ALL, lambdas={"adversarial": 0.1})
-    steps = [[tuple(draw.values) for draw in feed.draws()] for feed in feeds(training, 40)]
+    steps = [[tuple(draw.values) for draw in step_data.raw_batches()] for step_data in load_steps(training, 40)]
     assert len({groups[0] for groups in steps}) == 2
     assert all(len(groups[0]) == 2 for groups in steps)
     assert sum(("photo",) in groups for groups in steps) == pytest.approx(20, abs=2)

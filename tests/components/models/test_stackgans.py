@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from fewpair import Sampler
 from fewpair.components.errors import UserError
 from fewpair.components.models.latent.stackgan_pp import colour_gap
-from tests.support import MODALITIES, feeds, gradients, same, shard, tiny_model, tiny_training
+from tests.support import MODALITIES, gradients, load_steps, same, shard, tiny_model, tiny_training
 
 
 def given(training, step):
-    return training.model(training.step.batch(feeds(training, step + 1)[step]))
+    return training.model(training.step.batch(load_steps(training, step + 1)[step]))
 
 
 def test_the_first_stage_stays_as_it_is_while_the_second_trains(shards):
@@ -40,7 +40,7 @@ def test_the_condition_is_drawn_from_its_gaussian_and_the_critic_gets_mismatches
     torch.testing.assert_close(drawn.mean(0), mean[0], atol=0.1, rtol=0)
     torch.testing.assert_close(drawn.var(0), log_variance[0].exp(), atol=0, rtol=0.1)
     model.first_critic.vector.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    model.critic_terms(g)
+    model.discriminator_terms(g)
     assert sorted(torch.equal(vector, mean) for vector in seen) == [False, True, True]
 
 

@@ -4,18 +4,18 @@ import timm
 import torch
 
 from fewpair import Translator
+from fewpair.components.backbones.frozen import Features, FrozenBackbone
+from fewpair.components.backbones.pretrained import imagenet_normalise, timm_network
+from fewpair.components.backbones.weights import DINOV2
 from fewpair.components.modalities import Labels
-from fewpair.components.networks.lens import Features, Lens
-from fewpair.components.networks.pretrained import imagenet_normalise, timm_network
-from fewpair.components.networks.projected import ResNetEyes
-from fewpair.components.networks.weights import DINOV2
-from tests.support import feeds, save, shard, tiny_model, tiny_training
+from fewpair.components.networks.projected import ResNetFeatures
+from tests.support import load_steps, save, shard, tiny_model, tiny_training
 
 PRETRAINED = {"backbones": True, "pairs": 4}
 
 
 def last_batch(training):
-    return training.step.batch(feeds(training, 4)[-1])
+    return training.step.batch(load_steps(training, 4)[-1])
 
 
 def test_the_painter_learns_to_give_back_unpaired_photos_from_their_guessed_labels(shards):
@@ -46,8 +46,8 @@ def test_a_class_that_is_given_too_seldom_wins_close_calls():
     labels = Labels(classes={0: "a", 1: "b"}, colours=(0, 1))
     prediction = torch.tensor([[0.6, 0.9], [0.4, 0.1]]).view(1, 2, 1, 2)
     wanted, given = torch.tensor([0.6, 0.4]), torch.tensor([0.8, 0.2])
-    assert labels.decode(labels.settle(prediction, wanted, wanted)).flatten().tolist() == [0, 0]
-    assert labels.decode(labels.settle(prediction, wanted, given)).flatten().tolist() == [1, 0]
+    assert labels.decode(labels.pseudo_labels(prediction, wanted, wanted)).flatten().tolist() == [0, 0]
+    assert labels.decode(labels.pseudo_labels(prediction, wanted, given)).flatten().tolist() == [1, 0]
 
 
 def test_sparse_16_bit_images_are_learnt_and_do_not_collapse_to_their_background(tmp_path):
@@ -69,8 +69,8 @@ def test_no_gradient_passes_through_the_backbone_of_the_judge(shards, pairs):
     """DINOv2 judges generated pictures, so training may show it real ones alone, and never with a gradient."""
     training = tiny_training(shards, "tandem", backbones=True, pairs=pairs, size=16)
     model = training.model
-    assert not [part for part in model.to_x.modules() if isinstance(part, Lens)]
-    assert isinstance(model.tutors["to_x"].eyes, ResNetEyes)
+    assert not [part for part in model.to_x.modules() if isinstance(part, FrozenBackbone)]
+    assert isinstance(model.tutors["to_x"].eyes, ResNetFeatures)
     carried_gradient = []
 
     def watch(module, _, output):
@@ -79,12 +79,12 @@ def test_no_gradient_passes_through_the_backbone_of_the_judge(shards, pairs):
 
     # A hook on all modules also sees a copy of the backbone, and calls that go round the lens's `forward`.
     with torch.nn.modules.module.register_module_forward_hook(watch):
-        batches = feeds(training, 4)
+        batches = load_steps(training, 4)
         assert carried_gradient, "the hook did not see the backbone compute the real photos' features"
         carried_gradient.clear()
-        assert all(term.isfinite() for feed in batches for term in training.step(feed).values())
+        assert all(term.isfinite() for step_data in batches for term in training.step(step_data).values())
         assert not carried_gradient, "a training step ran the backbone"
-        features = model.lenses()["photo"].recall(["new"], lambda _: torch.rand(3, 16, 16, requires_grad=True))
+        features = model.backbones()["photo"].recall(["new"], lambda _: torch.rand(3, 16, 16, requires_grad=True))
     assert carried_gradient
     assert not any(carried_gradient)
     assert not features.requires_grad
@@ -101,14 +101,14 @@ def test_features_follow_a_crop_as_the_picture_does(shards):
 @pytest.mark.slow
 def test_a_scene_is_looked_at_once_and_the_saved_model_needs_no_download(shards, streets, tmp_path, monkeypatch):
     training, looks = tiny_training(shards, "tandem", **PRETRAINED, steps=12), []
-    lens = training.model.lenses()["photo"]
+    lens = training.model.backbones()["photo"]
     lens.network.norm.register_forward_hook(lambda *_: looks.append(1))
     list(training.run())
     assert len(looks) == len(lens.memory) <= 12 + 4
     training.save(tmp_path)
     assert (tmp_path / "shared.safetensors").stat().st_size < 2**20
     training.best.save(tmp_path / "model")
-    monkeypatch.setattr("fewpair.components.networks.lens.fetch", pytest.fail)
+    monkeypatch.setattr("fewpair.components.backbones.frozen.fetch", pytest.fail)
     picture = streets / "test/photo/test00.png"
     loaded = Translator.load(tmp_path / "model", "cpu")
     assert (loaded.translate(picture, "photo") == training.best.translate(picture, "photo")).all()
@@ -116,7 +116,7 @@ def test_a_scene_is_looked_at_once_and_the_saved_model_needs_no_download(shards,
 
 @pytest.mark.slow
 def test_the_lens_gives_the_features_that_timm_gives(shards):
-    lens, picture = tiny_model(shards, "tandem", **PRETRAINED).lenses()["photo"], torch.rand(1, 3, 32, 48)
+    lens, picture = tiny_model(shards, "tandem", **PRETRAINED).backbones()["photo"], torch.rand(1, 3, 32, 48)
     enlarged = imagenet_normalise(torch.nn.functional.interpolate(picture, (112, 168), mode="bicubic"))
     tokens = timm_network(DINOV2, dynamic_img_size=True).eval().forward_features(enlarged)[:, 1:]
     assert torch.cosine_similarity(lens(picture).flatten(2).mT.float(), tokens, dim=2).mean() > 0.99

@@ -10,7 +10,7 @@ from torch import nn
 from fewpair.components.models.base import Batch
 from fewpair.components.models.translation.pix2pixhd import Scaled
 from fewpair.components.models.translation.triangle_gan import Triangle
-from tests.support import Function, feeds, fit, on_toy_images, same, tiny_training, weights
+from tests.support import Function, fit, load_steps, on_toy_images, same, tiny_training, weights
 
 X, Y = torch.rand(2, 2, 1, 32, 32, generator=torch.Generator().manual_seed(0)) * 2 - 1
 UNPAIRED = {"x": X, "y": Y}
@@ -65,9 +65,9 @@ def test_dualgan_clips_its_critics_and_steps_them_three_times_as_often(shards):
 def test_the_loss_of_a_wasserstein_critic_ignores_a_constant():
     model = toy("dualgan")
     cycle = model(Batch({}, UNPAIRED))
-    before = model.critic_terms(cycle)
+    before = model.discriminator_terms(cycle)
     model.critic_x.layers[-1].bias.data += 3
-    torch.testing.assert_close(model.critic_terms(cycle), before, atol=1e-5, rtol=0)
+    torch.testing.assert_close(model.discriminator_terms(cycle), before, atol=1e-5, rtol=0)
 
 
 def test_unit_translates_through_one_noisy_latent():
@@ -87,16 +87,16 @@ def test_the_critics_of_triangle_gan_reach_their_optima_when_all_agree():
     model, logits = toy("triangle_gan"), nn.ParameterList([torch.ones(1), torch.ones(1)])
     model.critic_real, model.critic_side = Function(lambda *_: logits[0]), Function(lambda *_: logits[1])
     agreed = Triangle((X, Y), (X, Y), (X, Y))
-    fit(logits, lambda: model.critic_terms(agreed), 200, 0.05)
+    fit(logits, lambda: model.discriminator_terms(agreed), 200, 0.05)
     assert [logit.sigmoid().item() for logit in logits] == pytest.approx([1 / 3, 1 / 2], abs=0.01)
-    assert sum(model.critic_terms(agreed).values()).item() == pytest.approx(3 * math.log(3), abs=1e-3)
+    assert sum(model.discriminator_terms(agreed).values()).item() == pytest.approx(3 * math.log(3), abs=1e-3)
 
 
 def test_the_second_critic_of_triangle_gan_never_sees_a_real_pair(shards):
     training, seen = tiny_training(shards, "triangle_gan", pairs=4), {"critic_real": [], "critic_side": []}
     for name, inputs in seen.items():
         training.model.get_submodule(name).register_forward_pre_hook(lambda _, pair, to=inputs: to.append(pair))
-    (feed,) = feeds(training, 1)
-    training.step(feed)
-    photos = training.step.batch(feed).paired["photo"]
+    (step_data,) = load_steps(training, 1)
+    training.step(step_data)
+    photos = training.step.batch(step_data).paired["photo"]
     assert [sum(torch.equal(x, photos) for x, _ in inputs) for inputs in seen.values()] == [1, 0]

@@ -3,11 +3,11 @@ import itertools
 import pytest
 import torch
 
+from fewpair.components.backbones.weights import fetch
 from fewpair.components.errors import UserError
 from fewpair.components.networks.layers import norm
 from fewpair.components.networks.patchgan import PatchGan, PatchGanConfig
 from fewpair.components.networks.unet import UNetConfig
-from fewpair.components.networks.weights import fetch
 
 
 def test_the_patch_critic_sees_70_pixels_and_gives_30_by_30():

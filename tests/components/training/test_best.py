@@ -6,9 +6,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from fewpair import Translator
+from fewpair.components.backbones.weights import VGG16
 from fewpair.components.errors import UserError
 from fewpair.components.models.table import MODELS, resolve
-from fewpair.components.networks.weights import VGG16
 from fewpair.components.training.loop import Training
 from fewpair.components.training.setup import build_model
 from fewpair.components.training.validation import Validation

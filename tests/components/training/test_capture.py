@@ -8,7 +8,7 @@ import torch
 
 from fewpair.components.training.capture import CapturedStep, to_device
 from fewpair.components.training.loop import Training
-from tests.support import feeds, tiny_model, tiny_training
+from tests.support import load_steps, tiny_model, tiny_training
 
 
 def test_a_failed_capture_warns_once_and_loses_no_step(shards, monkeypatch):
@@ -27,9 +27,9 @@ def test_a_failed_capture_warns_once_and_loses_no_step(shards, monkeypatch):
 def test_training_and_its_random_numbers_go_on_after_a_real_failure(shards):
     device = torch.device("cuda")
     training = Training(tiny_model(shards, "cyclegan", steps=8), shards, device)
-    step = CapturedStep(lambda feed: {name: term + term.item() for name, term in training.step(feed).items()})
+    step = CapturedStep(lambda step_data: {name: term + term.item() for name, term in training.step(step_data).items()})
     with pytest.warns(UserWarning, match="without CUDA graphs") as said:
-        terms = [step(to_device(feed, device)) for feed in feeds(training, 8)]
+        terms = [step(to_device(step_data, device)) for step_data in load_steps(training, 8)]
     assert len(said) == 1
     assert all(term.isfinite() for own in terms for term in own.values())
     assert torch.cuda.current_stream() == torch.cuda.default_stream()

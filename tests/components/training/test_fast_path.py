@@ -7,7 +7,7 @@ from benchmarks.plain import make_plain
 from fewpair.components.models.table import MODELS
 from fewpair.components.training.capture import to_device
 from fewpair.components.training.loop import Training
-from tests.support import feeds, tiny_model
+from tests.support import load_steps, tiny_model
 
 TOLERANCES = {"float32": (1e-4, 0.01), "bf16": (0.02, 0.5)}
 """Relative, of each loss term and of each phase's gradient as one vector."""
@@ -23,8 +23,8 @@ def first_steps(training, device):
 
     for optimiser in training.step.optimisers:
         optimiser.register_step_pre_hook(note)
-    for feed in feeds(training, 4):
-        losses.append({name: term.item() for name, term in training.step(to_device(feed, device)).items()})
+    for step_data in load_steps(training, 4):
+        losses.append({name: term.item() for name, term in training.step(to_device(step_data, device)).items()})
     return losses, gradients
 
 

@@ -4,7 +4,7 @@ import torch
 from fewpair.components.models.table import MODELS
 from fewpair.components.training.capture import CapturedStep, to_device
 from fewpair.components.training.loop import Training
-from tests.support import feeds, only_known, tiny_model
+from tests.support import load_steps, only_known, tiny_model
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:Training goes on without CUDA graphs")]
 CUDA = torch.device("cuda")
@@ -16,9 +16,9 @@ def test_captured_steps_give_the_losses_of_eager_ones(shards, name):
         off = only_known(name, pool=0)
         training = Training(tiny_model(shards, name, pairs=4, steps=12, lr=1e-4, **off), shards, CUDA)
         step, seen = wrap(training.step), []
-        for number, feed in enumerate(feeds(training, 12)):
+        for number, step_data in enumerate(load_steps(training, 12)):
             training.step.set_rates(number)
-            seen.append({key: term.item() for key, term in step(to_device(feed, CUDA)).items()})
+            seen.append({key: term.item() for key, term in step(to_device(step_data, CUDA)).items()})
         return seen
 
     for captured, eager in zip(losses(CapturedStep), losses(lambda step: step), strict=True):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from fewpair.components.errors import UserError
-from fewpair.components.training.average import Average
+from fewpair.components.training.average import MovingAverage
 from fewpair.components.training.meter import Diverged
 from fewpair.components.training.validation import Validation
 from tests.support import same, shard, tiny_model, tiny_training, weights, write_streets
@@ -48,7 +48,7 @@ def test_without_validation_pairs_the_final_weights_are_kept(tmp_path):
 
 def test_the_average_moves_by_its_decay(shards):
     model = tiny_model(shards, ema=0.9)
-    average, before = Average(model), weights(model.to_y)
+    average, before = MovingAverage(model), weights(model.to_y)
     with torch.no_grad():
         for parameter in model.to_y.parameters():
             parameter += 1

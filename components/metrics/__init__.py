@@ -1,0 +1,1 @@
+"""The metrics, and the table that describes them."""

@@ -1,0 +1,1 @@
+"""Storage, locks, and writing files without replacing the user's."""

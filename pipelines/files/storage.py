@@ -1,0 +1,88 @@
+"""A folder or an S3 prefix that outlives a stage's outputs, and that every node of a cluster can reach."""
+
+import uuid
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pyarrow import fs
+
+from ...components.errors import UserError
+
+
+@dataclass(frozen=True)
+class Storage:
+    location: str
+    """An absolute path, or a URI that pyarrow knows."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"location": self.location}  # Each process connects with its own credentials.
+
+    @cached_property
+    def _opened(self) -> tuple[fs.FileSystem, str]:
+        if "://" not in self.location:
+            return fs.LocalFileSystem(), self.location
+        try:
+            system, path = fs.FileSystem.from_uri(self.location)
+        except (OSError, ValueError) as error:
+            raise UserError(f"compute.storage: {self.location} cannot be opened: {error}") from None
+        return system, path.rstrip("/")
+
+    @property
+    def system(self) -> fs.FileSystem:
+        return self._opened[0]
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.system, fs.LocalFileSystem)
+
+    def path(self, key: str) -> str:
+        return f"{self._opened[1]}/{key}"
+
+    def exists(self, key: str) -> bool:
+        return bool(self.system.get_file_info(self.path(key)).type != fs.FileType.NotFound)
+
+    def files(self, key: str) -> list[str]:
+        """The files below a key, relative to it."""
+        found = self.system.get_file_info(fs.FileSelector(self.path(key), allow_not_found=True, recursive=True))
+        names = (info.path.removeprefix(self.path(key) + "/") for info in found if info.is_file)
+        return sorted(name for name in names if not name.endswith(".partial"))
+
+    def read(self, key: str) -> bytes:
+        with self.system.open_input_stream(self.path(key), compression=None) as stream:
+            return bytes(stream.read())
+
+    def write(self, key: str, content: bytes | Path) -> None:
+        """Readers see all of the file or none of it."""
+        target = self.path(key)
+        written = f"{target}.{uuid.uuid4().hex}.partial" if self.is_local else target
+        if self.is_local:
+            self.system.create_dir(str(Path(target).parent))
+        try:
+            if isinstance(content, Path):
+                fs.copy_files(str(content.resolve()), written, fs.LocalFileSystem(), self.system)
+            else:
+                with self.system.open_output_stream(written, compression=None) as stream:
+                    stream.write(content)
+            if self.is_local:
+                self.system.move(written, target)
+        finally:
+            if self.is_local:
+                Path(written).unlink(missing_ok=True)
+
+    def upload(self, folder: Path, key: str) -> None:
+        for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+            self.write(f"{key}/{path.relative_to(folder).as_posix()}", path)
+
+    def download(self, key: str, folder: Path) -> None:
+        for name in self.files(key):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            fs.copy_files(self.path(f"{key}/{name}"), str(folder / name), self.system, fs.LocalFileSystem())
+
+    def remove_file(self, key: str) -> None:
+        self.system.delete_file(self.path(key))
+
+    def remove(self, key: str) -> None:
+        if self.exists(key):
+            self.system.delete_dir(self.path(key))

@@ -1,0 +1,1 @@
+"""One training run: its fingerprint, inputs, checkpoints and results."""

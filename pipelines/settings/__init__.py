@@ -1,0 +1,1 @@
+"""`params.yaml` and the workspace around it."""

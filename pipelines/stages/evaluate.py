@@ -1,0 +1,73 @@
+"""The `evaluate` stage: score a run's model on the test split, and gather what the report shows of it."""
+
+from pathlib import Path
+from typing import Any
+
+from ...components.data.shards import Manifest
+from ...components.errors import UserError
+from ...components.evaluation.backbones import Backbones
+from ...components.evaluation.evaluate import Evaluation, evaluate
+from ...components.evaluation.judge import Judge
+from ...components.inference.translator import Translator
+from ...components.modalities import Scores
+from ...components.models.table import restore
+from ...components.stored import json_bytes, read_json, write_json
+from ..console import say
+from ..files.folders import replace_file, replacing
+from ..runs.work import HISTORY, MODEL, RECORD, read_history
+from ..settings.workspace import Workspace
+from ..tracking.tracker import Tracker
+
+SUMMARY = "summary.json"
+_SHOWN = ("miou", "rel", "judge_miou", "lpips", "fid", "kid", "swd", "agreement")
+
+
+def save_sheets(evaluations: dict[str, Evaluation], folder: Path) -> dict[str, Any]:
+    """Write the grids, and return each one's file and captions by route and name."""
+    listed: dict[str, Any] = {}
+    for route, evaluation in evaluations.items():
+        for name, sheet in evaluation.sheets.items():
+            sheet.picture.save(folder / f"{route}.{name}.png")
+            listed.setdefault(route, {})[name] = {"file": f"{route}.{name}.png", "captions": sheet.captions}
+    return listed
+
+
+def describe(scores: Scores) -> str:
+    """A route's main scores in one line."""
+    shown = []
+    for key in (key for key in _SHOWN if key in scores):
+        mark = " (flattered: trained against its network)" if scores.get(f"{key}_trained_against") else ""
+        shown.append(f"{key} {scores[key]:.3f}{mark}")
+    scenes = f"{scores['scenes']} test scene{'' if scores['scenes'] == 1 else 's'}"
+    if 0 < scores["pairs"] < scores["scenes"]:
+        scenes += f", {scores['pairs']} of them paired"
+    return f"{', '.join(shown) or 'no test pairs to score'} ({scenes})"
+
+
+def run_evaluate(workspace: Workspace, name: str) -> None:
+    workspace.params.run(name)
+    shards = workspace.pinned_shards
+    folder, data_hash = workspace.results / name, Manifest.load(shards).data_hash
+    if not (folder / RECORD).is_file():
+        raise UserError(f"{name} has not been trained; run `fewpair train {name}` first")
+    record = read_json(folder / RECORD)
+    if record["data_hash"] != data_hash:
+        raise UserError(f"{name} was trained on other data; run `fewpair train {name}` again")
+    translator = Translator.load(folder / MODEL, workspace.params.compute.device)
+    judge = Judge.load(workspace.judge, data_hash)
+    pretrained = restore(record["settings"]).pretrained()
+    evaluations = evaluate(translator, shards, judge, Backbones(translator.device), trained_against=pretrained)
+    metrics = {route: evaluation.scores for route, evaluation in evaluations.items()}
+
+    replace_file(folder / "metrics.json", json_bytes(metrics))
+    with replacing(workspace.evaluations / name) as fresh:
+        history = read_history((folder / HISTORY).read_text(encoding="utf-8"))
+        summary = {"record": record, "metrics": metrics, "history": history, "sheets": save_sheets(evaluations, fresh)}
+        write_json(fresh / SUMMARY, summary, indent=None)
+    for route, scores in metrics.items():
+        say(f"{name} {route}: {describe(scores)}")
+    if not metrics:
+        say(f"{name}: the test split has nothing to translate, so there are no scores")
+
+    tracked = Tracker.of(workspace).run(name, record["fingerprint"])
+    tracked.log_test(metrics, workspace.evaluations / name, "test", {})
