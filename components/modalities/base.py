@@ -115,6 +115,10 @@ class Modality(ModalityConfig):
     @abstractmethod
     def decode(self, encoded: Tensor) -> Tensor: ...
 
+    def confidence(self, encoded: Tensor) -> Tensor | None:
+        """Return the confidence (N, 1, H, W) of an encoded prediction, or None if this kind has no such measure."""
+        return None
+
     def activate(self, output: Tensor, leak: float = 0) -> Tensor:
         """Bring a network's last layer into the encoded range, or with a `leak`, near it."""
         output = full_precision(output)

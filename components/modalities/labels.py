@@ -234,6 +234,10 @@ class Labels(LabelsConfig, Modality):
             encoded = torch.einsum("nchw,kc->nkhw", encoded, palette) - palette.square().sum(1).view(-1, 1, 1) / 2
         return encoded.argmax(1, keepdim=True)
 
+    def confidence(self, encoded: Tensor) -> Tensor | None:
+        """Return the probability of each pixel's most likely class. The palette encoding has no probabilities."""
+        return encoded.amax(1, keepdim=True) if self.encoding == "onehot" else None
+
     def activate(self, output: Tensor, leak: float = 0) -> Tensor:
         if self.encoding == "palette":
             return super().activate(output, leak)
