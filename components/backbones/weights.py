@@ -1,4 +1,4 @@
-"""Pretrained weights: from Hugging Face by name. They are never replaced by random ones."""
+"""The table of pretrained networks, and the download of their weights. Random weights never stand in for them."""
 
 import os
 from pathlib import Path
@@ -11,6 +11,18 @@ RESNET18 = "timm/resnet18.a1_in1k"
 VGG16 = "timm/vgg16.tv_in1k"
 VGG19 = "timm/vgg19.tv_in1k"
 VGGS = {"vgg16": VGG16, "vgg19": VGG19}
+
+DEFAULT_BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"
+"""Gives a prediction network its features, unless the run names another `backbone`."""
+DISCRIMINATOR_BACKBONE = "timm/resnet18.a1_in1k"
+"""Gives the features for tandem's discriminator and perceptual loss."""
+
+# Evaluation's backbones do not follow a run's settings, so that all runs' scores can be compared.
+JUDGE_BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"
+"""Gives the features for the judge, KID and `suggest`."""
+FID_BACKBONE = "timm/inception_v3.tv_in1k"
+LPIPS_BACKBONE = VGGS["vgg16"]
+
 FILE = "model.safetensors"
 FOLDER_VARIABLE = "FEWPAIR_WEIGHTS"
 """Names a folder to look in first, for `<name>/model.safetensors`."""

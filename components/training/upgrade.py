@@ -1,0 +1,33 @@
+"""Upgrades of checkpoints that earlier releases wrote: one function for each old format."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+
+def upgrade_from_format_1(tensors: dict[str, Tensor], progress: dict[str, Any], average: nn.Module) -> None:
+    """Bring a checkpoint to format 2, in place. `average` holds the run's averaged networks, by route."""
+    _copy_shared_best_weights(tensors, average)
+    _record_best_step_by_route(progress, average)
+
+
+def _copy_shared_best_weights(tensors: dict[str, Tensor], average: nn.Module) -> None:
+    """Give each route its own entries for the best weights.
+
+    Format 1 stored a part that routes share under the first route's name alone, as `average` still does.
+    """
+    parameters = average.named_parameters(remove_duplicate=False)
+    buffers = average.named_buffers(remove_duplicate=False)
+    first_names: dict[int, str] = {}
+    for name, tensor in [*parameters, *buffers]:
+        first_name = first_names.setdefault(id(tensor), name)
+        if f"best/{first_name}" in tensors:
+            tensors[f"best/{name}"] = tensors[f"best/{first_name}"]
+
+
+def _record_best_step_by_route(progress: dict[str, Any], average: nn.Module) -> None:
+    """Format 1 kept all routes' best weights from one step, and knew only one route's score."""
+    step = progress.pop("best_step")
+    del progress["best_score"]
+    progress["best"] = {route: (step, None) for route, _ in average.named_children()}
+    progress["best_unscored"] = step is not None
