@@ -38,6 +38,7 @@ _LARGEST_OTHER = 10**12
 
 
 def _check_bounds(value: Any, path: tuple[str, ...] = ()) -> None:
+    """Refuse a number that is too large, anywhere in nested settings. `path` holds the keys that lead to `value`."""
     if isinstance(value, Mapping):
         for key, inner in value.items():
             _check_bounds(inner, (*path, key))
@@ -55,8 +56,10 @@ class Lambdas(Settings):
 
 
 class RunConfig(Settings):
+    """One entry under `runs` in `params.yaml`, with its preset's defaults filled in."""
+
     modality_count: ClassVar[int] = 2
-    """The fewest that the model takes."""
+    """The fewest modalities that the model takes."""
 
     model: str
     preset: str
@@ -69,7 +72,9 @@ class RunConfig(Settings):
     pairs: Pairs = "all"
     """All, a number, or the scenes' names."""
     pair_seed: NonNegativeInt = 0
+    """Decides which scenes a number of `pairs` picks."""
     unpaired: Unpaired = "disjoint"
+    """Which images are also used as unpaired ones."""
     size: Size | None = None
     """The size that the model works at. Unset, it is the stored size."""
     crop: Size | None = None
@@ -99,16 +104,16 @@ class RunConfig(Settings):
     no_decay: tuple[str, ...] = ()
     """Networks whose rate stays constant."""
     ema: float = Field(0, ge=0, lt=1)
-    """How much of the running average of the generators' weights each step keeps. 0 turns it off."""
+    """The decay of the generators' exponential moving average (EMA). 0 turns it off."""
     precision: Precision = "auto"
 
     validations: PositiveInt = 10
     val_scenes: PositiveInt | None = None
-    """The most that a validation scores. Unset, a longer run takes more."""
+    """The most scenes that each route is validated on. Unset, a longer run takes more."""
     patience: PositiveInt | None = None
-    """Stop after this many validations in a row with no new best."""
+    """Stop after this many validations in a row in which no route has a new best score."""
     select: str | Literal["last"] | None = None
-    """The validation metric that picks the weights to keep, such as `photo_to_labels/miou`."""
+    """The validation metric that picks a route's weights, such as `photo_to_labels/miou`. Unset, its kind decides."""
 
     @field_validator("pairs", mode="before")
     @classmethod
@@ -120,7 +125,8 @@ class RunConfig(Settings):
     @field_validator("unpaired", mode="before")
     @classmethod
     def _unpaired(cls, value: Any) -> Any:
-        if not isinstance(value, list | tuple) and value not in (choices := ("disjoint", "both", "none")):
+        choices = ("disjoint", "both", "none")
+        if not isinstance(value, list | tuple) and value not in choices:
             raise ValueError(unknown("choice", value, choices) + " (or give a list of modalities)")
         return value
 
@@ -128,9 +134,12 @@ class RunConfig(Settings):
     def _check(self) -> Self:
         if len(set(self.modalities)) < len(self.modalities):
             raise ValueError("`modalities` names one twice")
-        for name in self.unpaired if isinstance(self.unpaired, tuple) else ():
-            if name not in self.modalities:
-                raise ValueError(f"`unpaired` has an {unknown('modality', name, self.modalities)}")
+        named = [("from", self.source), ("to", self.target)]
+        if isinstance(self.unpaired, tuple):
+            named += [("unpaired", name) for name in self.unpaired]
+        for key, name in named:
+            if name is not None and name not in self.modalities:
+                raise ValueError(f"`{key}` has an {unknown('modality', name, self.modalities)}")
         if not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError("`betas` must be at least 0 and below 1")
         _check_bounds(self.model_dump())
@@ -141,6 +150,7 @@ class RunConfig(Settings):
         return self.source in (None, source) and self.target in (None, target)
 
     def label_encoding(self) -> Encoding:
+        """How the networks see labels in this run."""
         return self.encoding or "onehot"
 
     def pretrained(self) -> list[str]:

@@ -59,26 +59,34 @@ MODELS: dict[str, type[Model[Any, Any]]] = {
 
 
 def resolve(settings: Mapping[str, Any], where: str = "") -> RunConfig:
-    """A run's full settings: the user's, laid over the model's preset."""
-    name, preset = settings.get("model"), settings.get("preset", "small")
+    """Return a run's full settings: the user's, laid over the model's preset. `where` is their key, for messages."""
+    name = settings.get("model")
+    preset = settings.get("preset", "small")
     prefix = f"{where}." if where else ""
     if name is None:
         raise UserError(f"{prefix}model: this key is required; choose from: {', '.join(MODELS)}")
-    if (model := MODELS.get(str(name))) is None:
+    model = MODELS.get(str(name))
+    if model is None:
         raise UserError(f"{prefix}model: {unknown('model', name, MODELS)}")
-    if (defaults := model.presets.get(str(preset))) is None:
+    if str(preset) not in model.presets:
         raise UserError(f"{prefix}preset: {unknown('preset', preset, model.presets)}")
+
+    defaults = dict(model.presets[str(preset)])
     if "epochs" in settings:
-        defaults = {**defaults, "steps": None}
+        defaults["steps"] = None  # The preset's `steps` would win over the user's `epochs`.
     for key, value in settings.items():
-        # Settings for one type of network mean nothing to another.
-        preset_value = defaults.get(key)
-        both_nested = isinstance(value, Mapping) and isinstance(preset_value, Mapping)
-        if both_nested and "type" in value and value["type"] != defaults[key].get("type"):
-            defaults = {**defaults, key: {}}
+        if _names_another_type(value, defaults.get(key)):
+            defaults[key] = {}  # Settings for one type of network mean nothing to another.
     return parse(model.schema, merge(defaults, {**settings, "preset": preset}), where)
 
 
+def _names_another_type(value: Any, default: Any) -> bool:
+    """Whether the user's settings for a network name another `type` than the preset's do."""
+    if not (isinstance(value, Mapping) and isinstance(default, Mapping)):
+        return False
+    return "type" in value and value["type"] != default.get("type")
+
+
 def restore(dumped: Mapping[str, Any]) -> RunConfig:
-    """Full settings from their own JSON."""
+    """Rebuild a run's full settings from their JSON dump."""
     return MODELS[dumped["model"]].schema.model_validate(dumped)

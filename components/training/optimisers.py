@@ -1,4 +1,4 @@
-"""The optimisers that a run can name. Their rates are tensors, so that a captured step follows the schedule."""
+"""The optimisers that a run can name. Learning rates are tensors, so that a captured step follows the schedule."""
 
 from typing import Any
 
@@ -10,83 +10,112 @@ from ..hardware import uses_bf16
 from ..models.config import RunConfig
 
 Groups = list[dict[str, Any]]
+"""PyTorch's parameter groups."""
+
 _SMALLEST_MATRIX = 16
-_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+"""Muon leaves a parameter to AdamW if, as a matrix, it has fewer rows or columns than this."""
+_NEWTON_SCHULZ_STEPS = 4
+_NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.775, 2.0315)
+_ADAM_UPDATE_RMS = 0.2
+"""The typical root mean square of an Adam update. Muon's are scaled to it, so that one learning rate serves both."""
 
 
 def build_optimiser(config: RunConfig, groups: Groups, device: torch.device) -> torch.optim.Optimizer:
-    decay, capturable = config.weight_decay, device.type == "cuda"
+    """The optimiser of one phase."""
     if config.optimiser == "sgd":
-        sgd = torch.optim.SGD(groups, momentum=config.betas[0], weight_decay=decay, fused=True)
-        # The fused step cannot start a parameter's momentum later than the others'.
-        sgd.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for group in groups for p in group["params"]})
+        sgd = torch.optim.SGD(groups, momentum=config.betas[0], weight_decay=config.weight_decay, fused=True)
+        # The fused step cannot start one parameter's momentum later than the others'.
+        for group in groups:
+            for parameter in group["params"]:
+                sgd.state[parameter] = {"momentum_buffer": torch.zeros_like(parameter)}
         return sgd
     if config.optimiser == "muon":
-        return Muon(groups, config.betas, decay, uses_bf16(device, config.precision))
-    return torch.optim.Adam(groups, betas=config.betas, weight_decay=decay, fused=True, capturable=capturable)
+        return Muon(groups, config.betas, config.weight_decay, uses_bf16(device, config.precision))
+    return torch.optim.Adam(
+        groups, betas=config.betas, weight_decay=config.weight_decay, fused=True, capturable=device.type == "cuda"
+    )
 
 
 class Muon(torch.optim.Optimizer):
-    """Moves each kernel along its orthogonalised momentum, scaled to the size of an Adam step. Biases and thin layers
-    take AdamW's step. PyTorch's own Muon takes no convolutions."""
+    """Muon: each weight matrix or convolution kernel moves along its orthogonalised Nesterov momentum.
+
+    Biases and thin layers take AdamW's step instead.
+    """
 
     def __init__(self, groups: Groups, betas: tuple[float, float], weight_decay: float, bf16: bool) -> None:
         super().__init__(groups, {})
-        self._betas, self._decay, self._bf16 = betas, weight_decay, bf16
+        self._betas = betas
+        self._weight_decay = weight_decay
+        self._bf16 = bf16
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            thin = []
-            for parameter in (parameter for parameter in group["params"] if parameter.grad is not None):
-                if min(len(parameter), parameter.numel() // len(parameter)) < _SMALLEST_MATRIX:
-                    thin.append(parameter)
+            for_adamw = []
+            for parameter in group["params"]:
+                if parameter.grad is None:
+                    continue
+                rows = len(parameter)
+                columns = parameter.numel() // rows
+                if min(rows, columns) < _SMALLEST_MATRIX:
+                    for_adamw.append(parameter)
                 else:
-                    self._move_matrix(parameter, group["lr"])
-            self._move_thin(thin, group["lr"])
+                    self._muon_step(parameter, group["lr"])
+            self._adamw_step(for_adamw, group["lr"])
 
-    def _move_matrix(self, parameter: Any, rate: Tensor) -> None:
-        if not (state := self.state[parameter]):
+    def _muon_step(self, parameter: Any, lr: Tensor) -> None:
+        state = self.state[parameter]
+        if not state:
             state["momentum"] = torch.zeros_like(parameter)
-        momentum = state["momentum"].lerp_(parameter.grad, 1 - self._betas[0])
-        ahead = parameter.grad.lerp(momentum, self._betas[0]).movedim(1, -1)
-        matrix = ahead.flatten(1)
-        matrix = (matrix / (matrix.norm() + 1e-12)).to(torch.bfloat16 if self._bf16 else matrix.dtype)
-        update = _orthogonalise(matrix).reshape(ahead.shape).movedim(-1, 1)
-        if self._decay:
-            parameter.mul_(1 - rate * self._decay)
-        parameter.addcmul_(update, rate, value=-0.2 * max(matrix.shape) ** 0.5)
+        beta = self._betas[0]
+        momentum = state["momentum"].lerp_(parameter.grad, 1 - beta)
+        # Input channels go last, as they lie in memory, so that flattening copies nothing.
+        nesterov = parameter.grad.lerp(momentum, beta).movedim(1, -1)
+        matrix = nesterov.flatten(1)
+        matrix = matrix / (matrix.norm() + 1e-12)
+        if self._bf16:
+            matrix = matrix.bfloat16()
+        update = _orthogonalise(matrix).reshape(nesterov.shape).movedim(-1, 1)
+        if self._weight_decay:
+            parameter.mul_(1 - lr * self._weight_decay)
+        parameter.addcmul_(update, lr, value=-_ADAM_UPDATE_RMS * max(matrix.shape) ** 0.5)
 
-    def _move_thin(self, parameters: list[Any], rate: Tensor) -> None:
-        for parameter in (parameter for parameter in parameters if not self.state[parameter]):
-            moments = {name: torch.zeros_like(parameter) for name in ("mean", "square")}
-            self.state[parameter] = {**moments, "step": parameter.new_zeros((), dtype=torch.float32)}
-        means, squares, steps = ([self.state[p][name] for p in parameters] for name in ("mean", "square", "step"))
+    def _adamw_step(self, parameters: list[Any], lr: Tensor) -> None:
+        for parameter in parameters:
+            if not self.state[parameter]:
+                self.state[parameter] = {
+                    "mean": torch.zeros_like(parameter),
+                    "square": torch.zeros_like(parameter),
+                    "step": parameter.new_zeros((), dtype=torch.float32),
+                }
+        states = [self.state[parameter] for parameter in parameters]
         adam(
-            parameters,
-            [parameter.grad for parameter in parameters],
-            means,
-            squares,
-            [],
-            steps,
+            params=parameters,
+            grads=[parameter.grad for parameter in parameters],
+            exp_avgs=[state["mean"] for state in states],
+            exp_avg_sqs=[state["square"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
             fused=True,
             decoupled_weight_decay=True,
             amsgrad=False,
             beta1=self._betas[0],
             beta2=self._betas[1],
-            lr=rate,
-            weight_decay=self._decay,
+            lr=lr,
+            weight_decay=self._weight_decay,
             eps=1e-8,
             maximize=False,
         )
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:
-    """Bring the singular values of a matrix of unit norm near 1."""
+    """Bring the singular values of a matrix of unit norm near 1, by Newton-Schulz iteration."""
     if len(matrix) > matrix.shape[1]:
         return _orthogonalise(matrix.T).T
-    first, third, fifth = _NEWTON_SCHULZ
-    for _ in range(4):
+    a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        # X ← aX + (bG + cG²)X, where G = XXᵀ.
         gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=third, alpha=fifth), matrix, beta=first)
+        polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        matrix = torch.addmm(matrix, polynomial, matrix, beta=a)
     return matrix
