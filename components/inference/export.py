@@ -1,63 +1,80 @@
-"""A route as an ONNX graph, from the pixels of the user's files to the pixels of theirs."""
+"""Export a route as an ONNX graph, from the pixels of input files to the pixels of output files."""
 
-import copy
 import logging
 import warnings
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..backbones.frozen import FrozenBackbone
 from ..errors import UserError
+from ..modalities import Modality
 from .description import Description, SavedRoute
-from .translator import Translator, run_padded
+from .prediction import Prediction, encode_inputs
+from .predictor import Predictor
 
 OPSET = 20
 
 
-class _Whole(nn.Module):
-    def __init__(self, translator: Translator, route: SavedRoute) -> None:
-        super().__init__()
-        self._description, self._route = translator.description, route
-        self._source, self._target = (self._description.modalities[name] for name in (route.source, route.target))
-        network = translator.networks[route.name]
-        backbones = {id(part): part.portable() for part in network.modules() if isinstance(part, FrozenBackbone)}
-        self.network = copy.deepcopy(network, backbones).cpu().to(memory_format=torch.contiguous_format)
+class _PixelsToPixels(nn.Module):
+    """A route with its resizing, encoding and decoding. It takes and gives pixels (N, H, W, C), and never tiles."""
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        size, description = pixels.shape[1:3], self._description
-        working = description.at_scale(size) if description.native else description.size
-        values = self._source.from_tensor(pixels.permute(0, 3, 1, 2), working)
-        output = run_padded(self.network, self._route, self._source.encode(values))
-        output = nn.functional.interpolate(output, size, mode="bilinear", antialias=True)
-        return self._target.to_tensor(self._target.decode(output)).permute(0, 2, 3, 1)
+    def __init__(self, predictor: Predictor, route: SavedRoute) -> None:
+        super().__init__()
+        self._description, self._route = predictor.description, route
+        self.network = predictor.network(route).exportable_copy()
+
+    def forward(self, images: list[Tensor]) -> Tensor:
+        """`images` has a batch for each source, in the route's order."""
+        description, route = self._description, self._route
+        size = images[0].shape[1:3]
+        working_size = description.at_scale(size) if description.native else description.size
+        inputs = {
+            name: description.modalities[name].from_tensor(pixels.permute(0, 3, 1, 2), working_size)
+            for name, pixels in zip(route.sources, images, strict=True)
+        }
+        output = self.network.run_padded(encode_inputs(description, route, inputs))
+        # `resized` would compare the two sizes, which a graph cannot do while it is traced.
+        output = F.interpolate(output, size, mode="bilinear", antialias=True)
+        target = description.modalities[route.target]
+        return target.to_tensor(Prediction(target, output).values).permute(0, 2, 3, 1)
 
 
 def check_exportable(description: Description, route: SavedRoute) -> None:
-    if route.fixed:
+    """Refuse a route whose network cannot take any size."""
+    if route.has_fixed_size:
         raise UserError(f"{description.model} takes images of one size, so it cannot be exported")
 
 
-def export(translator: Translator, route: SavedRoute, path: Path) -> None:
-    description = translator.description
+def export(predictor: Predictor, route: SavedRoute, path: Path) -> None:
+    """Write a route's graph. Its input is named `input`, or `input_<source>` if there are several."""
+    description = predictor.description
     check_exportable(description, route)
-    whole, source = _Whole(translator, route).eval(), description.modalities[route.source]
-    blank = source.to_tensor(
-        source.decode(torch.zeros(2, source.encoded_channels, *(3 * side + 5 for side in description.size)))
-    )
-    example = blank.permute(0, 2, 3, 1).contiguous()
-    whole(example[:1, : description.size[0], : description.size[1]])  # Tables are made on first use, not while tracing.
+    module = _PixelsToPixels(predictor, route).eval()
+    examples = [_example_pixels(description.modalities[name], description.size) for name in route.sources]
+    names = ["input"] if len(route.sources) == 1 else [f"input_{name}" for name in route.sources]
+
+    # Lookup tables are made on first use, which must not be during tracing.
+    height, width = description.size
+    module([example[:1, :height, :width] for example in examples])
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            whole,
-            (example,),
+            module,
+            (examples,),
             path,
-            input_names=["input"],
+            input_names=names,
             output_names=["output"],
-            dynamic_shapes=({0: "batch", 1: "height", 2: "width"},),
+            dynamic_shapes=([{0: "batch", 1: "height", 2: "width"} for _ in examples],),
             opset_version=OPSET,
             external_data=False,
             verbose=False,
         )
+
+
+def _example_pixels(kind: Modality, model_size: tuple[int, int]) -> Tensor:
+    """Return blank pixels (2, H, W, C) to trace with, at a size that is neither the model's nor a multiple of it."""
+    height, width = (3 * side + 5 for side in model_size)
+    values = kind.decode(torch.zeros(2, kind.encoded_channels, height, width))
+    return kind.to_tensor(values).permute(0, 2, 3, 1).contiguous()

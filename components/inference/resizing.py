@@ -11,14 +11,14 @@ STRIP_VALUES = 2**22
 
 
 def resized(encoded: Tensor, size: tuple[int, int] | None) -> Tensor:
-    """A batch, (N, C, H, W), at `size`."""
-    return (
-        encoded if size in (None, encoded.shape[2:]) else F.interpolate(encoded, size, mode="bilinear", antialias=True)
-    )
+    """Resize a batch (N, C, H, W) to `size`, if that is given."""
+    if size is None or size == encoded.shape[2:]:
+        return encoded
+    return F.interpolate(encoded, size, mode="bilinear", antialias=True)
 
 
 def resized_in_strips(encoded: Tensor, size: tuple[int, int]) -> Iterator[Tensor]:
-    """The rows of `resized(encoded, size)` in strips from the top down, so that they are never all in memory."""
+    """Yield `resized(encoded, size)` in strips from the top down, so that it is never all in memory."""
     _, channels, height, _ = encoded.shape
     rows = max(1, STRIP_VALUES // (channels * size[1]))
     if rows >= size[0]:
@@ -26,6 +26,7 @@ def resized_in_strips(encoded: Tensor, size: tuple[int, int]) -> Iterator[Tensor
         return
     # Resizing is linear, so resizing the identity gives each output row's weights on the input rows.
     identity = torch.eye(height, dtype=encoded.dtype, device=encoded.device)
-    for weights in resized(identity[None, None], (size[0], height))[0, 0].split(rows):
+    row_weights = resized(identity[None, None], (size[0], height))[0, 0]
+    for weights in row_weights.split(rows):
         strip = (weights @ encoded).contiguous(memory_format=torch.channels_last)
         yield resized(strip, (len(weights), size[1]))

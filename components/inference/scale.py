@@ -5,11 +5,15 @@ mosaic or an aerial survey. The wrong choice shows the network objects at a size
 """
 
 import math
-from collections.abc import Callable
 from typing import Literal
 
 import torch.nn.functional as F
 from torch import Tensor
+
+from ..errors import UserError
+from ..modalities.files import Picture
+from .description import SavedRoute
+from .predictor import Predictor
 
 PREVIEW = (128, 128)
 """The size at which an image's content is measured."""
@@ -22,6 +26,28 @@ _UPRIGHT_RATIO = 4
 """The least ratio between the effects of inverting and of mirroring, for a network that learnt upright views."""
 _SAME_SHAPE, _MOST_DISTORTION = 1.1, 2
 """Limits on the ratio between the aspect ratios of the image and of the training files."""
+
+
+def needs_tiles(predictor: Predictor, route: SavedRoute, picture: Picture) -> bool:
+    """Whether an image goes in tiles by default, and not whole. If the evidence is unclear, it raises an error."""
+    description = predictor.description
+    size, originals = picture.pixels.shape[:2], description.originals
+    if originals is None or not description.is_much_larger(size):
+        return description.native
+    if picture.georeferencing:
+        return True
+    source = description.modalities[route.source]
+    pixels = source.pixels(picture)
+    preview = source.encode(source.to_values(source.resize(pixels, PREVIEW))[None])
+    values = source.to_values(source.resize(pixels, description.size))[None]
+    way = choose_scale(preview, size, originals, _learnt_upright_views(predictor, route, values))
+    if way is None:
+        raise UserError(
+            f"has {size[1]}×{size[0]} pixels, the training files had {originals[1]}×{originals[0]}, and its scale is "
+            "unclear. Use --whole (whole=True) if it shows one such scene with more pixels, or --tiles (tiles=True) "
+            "if it shows more ground at the same scale"
+        )
+    return way == "tiles"
 
 
 def choose_scale(
@@ -43,14 +69,31 @@ def choose_scale(
     return "tiles" if fine < _FINE_DETAIL_BELOW or distortion > _SAME_SHAPE else None
 
 
-def is_upright(run: Callable[[Tensor], Tensor], values: Tensor) -> bool:
-    """Whether turning the input upside down changes the prediction far more than mirroring it does.
+def _learnt_upright_views(predictor: Predictor, route: SavedRoute, values: Tensor) -> bool:
+    """Whether the route, or the opposite route, depends on which way up its input is.
+
+    Both are tried because a network that takes labels may ignore position: they already say what lies where.
+    """
+    if _depends_on_orientation(predictor, route, values):
+        return True
+    for opposite in predictor.description.routes:
+        if opposite.sources == [route.target] and opposite.target == route.source:
+            prediction = predictor.predict(route, {route.source: values})
+            return _depends_on_orientation(predictor, opposite, prediction.values)
+    return False
+
+
+def _depends_on_orientation(predictor: Predictor, route: SavedRoute, values: Tensor) -> bool:
+    """Whether turning `values` (1, C, H, W) upside down changes the prediction far more than mirroring them does.
 
     That holds for a network that learnt from whole views with a top and a bottom, and not for views from above.
-    `run` maps `values`, (1, C, H, W), to the network's output.
     """
-    outputs = (run(values.flip(axes)).flip(axes) for axes in ([], [3], [2]))
-    plain, mirrored, inverted = (F.adaptive_avg_pool2d(output, 16) for output in outputs)
+
+    def predict_flipped(axes: list[int]) -> Tensor:
+        output = predictor.predict(route, {route.source: values.flip(axes)}).encoded
+        return F.adaptive_avg_pool2d(output.flip(axes), 16)
+
+    plain, mirrored, inverted = predict_flipped([]), predict_flipped([3]), predict_flipped([2])
     return bool((inverted - plain).abs().mean() > _UPRIGHT_RATIO * (mirrored - plain).abs().mean())
 
 

@@ -9,12 +9,13 @@ from ..files.outputs import Outputs
 
 
 def run_export(model: Path, out: Path, source: str | None, target: str | None, overwrite: bool = False) -> None:
+    """Export the routes from `source` to `target`. Either may be None, for any. All are checked first."""
     translator = Translator.load(model, "cpu")
     routes = {out / f"{route.name}.onnx": route for route in translator.routes(source, target)}
     for route in routes.values():
         check_exportable(translator.description, route)
     with Outputs(routes, Translator.files(model), overwrite) as outputs:
         for path, route in routes.items():
-            with outputs.writing(path) as fresh:
-                export(translator, route, fresh)
+            with outputs.writing(path) as temporary:
+                export(translator, route, temporary)
             say(f"Wrote {path}")

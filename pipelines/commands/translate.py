@@ -19,15 +19,14 @@ from ...components.modalities.files import (
 from ..console import progress, say
 from ..files.outputs import Outputs
 
-_WAYS = {
-    False: "shrunk whole, each as one scene. For mosaics or surveys at the training files' scale, use --tiles",
-    True: "tiled, at the training files' scale. For single scenes with more pixels, use --whole",
-}
-"""What is said of large inputs, by whether they went in tiles."""
+_SHRUNK = "shrunk whole, each as one scene. For mosaics or surveys at the training files' scale, use --tiles"
+_TILED = "tiled, at the training files' scale. For single scenes with more pixels, use --whole"
 
 
 @dataclass(frozen=True)
 class Options:
+    """The command's options."""
+
     source: str | None = None
     target: str | None = None
     colour: bool = False
@@ -39,58 +38,70 @@ class Options:
 
 
 def run_translate(model: Path, given: Path, out: Path, options: Options) -> None:
+    """Translate every input. Those that cannot be translated are listed in one error at the end."""
     translator = Translator.load(model, options.device)
     route = translator.route(options.source, options.target)
     translator.check_options(route, options.whole, options.tiles, options.seed)
-    suffixes = PHOTO_SUFFIXES if options.colour else translator.description.modalities[route.target].suffixes
-    pairs, problems = _destinations(given, out, suffixes), []
-    large: Counter[bool] = Counter()
-    with Outputs(pairs.values(), [*pairs, *Translator.files(model)], options.overwrite) as outputs:
-        for path, destination in progress(pairs.items(), "Translating"):
+    source, target = route.source, translator.description.modalities[route.target]
+    destinations = _destinations(given, out, PHOTO_SUFFIXES if options.colour else target.suffixes)
+    _check_distinct(destinations)
+
+    problems = []
+    large_inputs: Counter[str] = Counter()
+    protected = [*destinations, *Translator.files(model)]
+    with Outputs(destinations.values(), protected, options.overwrite) as outputs:
+        for path, destination in progress(destinations.items(), "Translating"):
             try:
                 image = read_picture(path)
                 tiles = options.tiles or (not options.whole and translator.needs_tiles(image, route))
                 picture = translator.picture(
                     image, route, whole=not tiles, tiles=tiles, seed=options.seed, colour=options.colour
                 )
-                with outputs.writing(destination) as fresh:
-                    write_picture(fresh, picture)
+                with outputs.writing(destination) as temporary:
+                    write_picture(temporary, picture)
             except UserError as error:
                 problems.append(f"{path} {error}")
                 continue
             if translator.description.is_much_larger(image.pixels.shape[:2]):
-                large[tiles] += 1
-    say(f"Translated {len(pairs) - len(problems)} of {len(pairs)} from {route.source} to {route.target}, into {out}")
-    for tiles, count in large.items():
-        say(f"Much larger than the training files: {count} {_WAYS[tiles]}.")
+                large_inputs[_TILED if tiles else _SHRUNK] += 1
+
+    total = len(destinations)
+    say(f"Translated {total - len(problems)} of {total} from {source} to {route.target}, into {out}")
+    for treatment, count in large_inputs.items():
+        say(f"Much larger than the training files: {count} {treatment}.")
     if problems:
         raise UserError(f"these files were not translated:{listing(problems)}")
 
 
 def _destinations(given: Path, out: Path, suffixes: tuple[str, ...]) -> dict[Path, Path]:
-    """Where each input goes. No two share an output."""
+    """Map each input file to its output file. `suffixes` are the file types that can hold it, the default first."""
 
     def suffix_for(path: Path) -> str:
-        return ".tif" if path.suffix.lower() in TIFF and is_georeferenced(path) else suffixes[0]
+        is_geotiff = path.suffix.lower() in TIFF and is_georeferenced(path)
+        return ".tif" if is_geotiff else suffixes[0]
 
     if not given.exists():
         raise UserError(f"{given} does not exist")
     if given.is_dir():
         if out.resolve().is_relative_to(given.resolve()):
             raise UserError(f"{out} is within the input folder; choose an output folder outside it")
-        pairs = {path: out / path.relative_to(given).with_suffix(suffix_for(path)) for path in pictures_in(given)}
-        if not pairs:
+        paths = list(pictures_in(given))
+        if not paths:
             raise UserError(f"{given} holds no pictures")
-    elif out.is_dir() or not is_picture(out):
-        pairs = {given: out / given.with_suffix(suffix_for(given)).name}
-    elif out.suffix.lower() in suffixes:
-        pairs = {given: out}
-    else:
+        return {path: out / path.relative_to(given).with_suffix(suffix_for(path)) for path in paths}
+    if out.is_dir() or not is_picture(out):
+        return {given: out / given.with_suffix(suffix_for(given)).name}
+    if out.suffix.lower() not in suffixes:
         raise UserError(f"a {out.suffix} file would not hold this output exactly; use {' or '.join(suffixes)}")
+    return {given: out}
 
-    sharing = defaultdict(list)
-    for path, destination in pairs.items():
-        sharing[match_key(str(destination.parent.resolve() / destination.name))].append(str(path))
-    if clashes := [" and ".join(paths) for paths in sharing.values() if len(paths) > 1]:
+
+def _check_distinct(destinations: dict[Path, Path]) -> None:
+    """Refuse inputs that would be written to the same file."""
+    inputs_by_output = defaultdict(list)
+    for path, destination in destinations.items():
+        key = match_key(str(destination.parent.resolve() / destination.name))
+        inputs_by_output[key].append(str(path))
+    clashes = [" and ".join(paths) for paths in inputs_by_output.values() if len(paths) > 1]
+    if clashes:
         raise UserError(f"these inputs would have the same output name; rename one of each:{listing(clashes)}")
-    return pairs

@@ -27,8 +27,10 @@ def test_onnx_runtime_gives_what_pytorch_gives_at_two_sizes(
     shards, streets, tmp_path, monkeypatch, name, source, target, native
 ):
     monkeypatch.setattr("fewpair.components.backbones.frozen.uses_bf16", lambda _: False)
-    lens = {"backbones": source == "photo"} if name == "tandem" else {}
-    training = tiny_training(shards, name, modalities=[source, target], pairs=4, select="last", validations=1, **lens)
+    settings = {"backbones": source == "photo"} if name == "tandem" else {}
+    training = tiny_training(
+        shards, name, modalities=[source, target], pairs=4, select="last", validations=1, **settings
+    )
     list(training.run())
     translator = training.best
     translator.description = translator.description.model_copy(update={"native": native})

@@ -60,7 +60,7 @@ def test_a_georeferenced_image_is_never_shrunk_by_default(translator, street, tm
 
 def test_large_regions_alone_are_no_reason_to_shrink(translator, street):
     """A network that looks at one pixel at a time knows no top or bottom, like one that learnt from aerial views."""
-    translator.networks["photo_to_labels"] = torch.nn.Conv2d(3, 8, 1)
+    translator.networks["photo_to_labels"].body = torch.nn.Conv2d(3, 8, 1)
     translator.description.routes.pop()
     with pytest.raises(UserError, match=r"--whole .* --tiles"):
         translator.translate(street[0], "photo")

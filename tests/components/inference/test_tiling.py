@@ -5,6 +5,8 @@ from torch import nn
 
 from fewpair.components.errors import UserError
 from fewpair.components.inference.tiling import tiled
+from fewpair.components.modalities import Image
+from fewpair.components.networks.generators import Generator
 from fewpair.components.networks.layers import InstanceNorm
 from tests.support import noise, tiny_training
 
@@ -13,8 +15,9 @@ def in_tiles(network, image, tile=(32, 32)):
     def run(windows):
         return network(torch.stack([image[0][:, rows, columns] for rows, columns in windows]))
 
-    with torch.no_grad():
-        return torch.cat(list(tiled(network, run, image.shape[2:], tile)), 2)
+    wrapper = Generator(None, None, Image(channels=1, dtype="uint8", low=(0,), high=(255,)), network)
+    with torch.no_grad(), wrapper.fixed_norm_statistics() as has_norms:
+        return torch.cat(list(tiled(run, image.shape[2:], tile, calibrate=has_norms)), 2)
 
 
 @pytest.mark.parametrize("size", [(33, 32), (7, 100), (101, 77)])

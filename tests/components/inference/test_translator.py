@@ -23,7 +23,9 @@ def test_the_output_has_the_size_of_the_input(translator, size):
 
 def test_paths_images_and_arrays_agree_with_evaluation(translator, streets, shards):
     path = streets / "test/labels/test02.png"
-    batch = translator.predict(translator.route("labels"), Store(shards, "test").stack(range(4), "labels"))
+    batch = translator.predict(
+        translator.route("labels"), {"labels": Store(shards, "test").stack(range(4), "labels")}
+    ).values
     for given in (path, str(path), PIL.Image.open(path), np.array(PIL.Image.open(path))):
         assert np.abs(translator.translate(given, "labels") - batch[2].permute(1, 2, 0).numpy()).max() <= 1
 
@@ -33,8 +35,8 @@ def test_batch_norm_and_dropout_do_not_make_results_vary(shards):
     translator = tiny_training(shards, "pix2pix", **settings).best
     photos = Store(shards, "test", (64, 64)).stack(range(4), "photo")
     torch.testing.assert_close(
-        translator.predict(translator.route(), photos)[:1],
-        translator.predict(translator.route(), photos[:1]),
+        translator.predict(translator.route(), {"photo": photos}).values[:1],
+        translator.predict(translator.route(), {"photo": photos[:1]}).values,
         rtol=1e-4,
         atol=0,
     )
