@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..hardware import autocast
-from .pretrained import imagenet_normalise, timm_network
+from .timm_networks import normalise_for, timm_network
 from .weights import FID_BACKBONE, JUDGE_BACKBONE
 
 _JUDGE_SIDE = 224
@@ -42,7 +42,7 @@ class Backbones:
         """Return the class token (N, C) and the patch tokens (N, rows, columns, C) of `JUDGE_BACKBONE`."""
         network = self._judge_network
         with autocast(self.device):
-            images = imagenet_normalise(self._resized(rgb, _JUDGE_SIDE))
+            images = normalise_for(network, self._resized(rgb, _JUDGE_SIDE))
             tokens = network.forward_features(images).float()
         class_token = tokens[:, 0].clone()  # A view would keep all the patch tokens in memory.
         patch_tokens = tokens[:, network.num_prefix_tokens :].unflatten(1, network.patch_embed.grid_size)
@@ -50,8 +50,8 @@ class Backbones:
 
     @torch.no_grad()
     def pooled(self, rgb: Tensor) -> Tensor:
-        """Return the globally pooled features (N, C) of `FID_BACKBONE`, whose own input range is [-1, 1]."""
+        """Return the globally pooled features (N, C) of `FID_BACKBONE`."""
         network = self._fid_network
         with autocast(self.device):
-            features: Tensor = network(self._resized(rgb, _FID_SIDE))
+            features: Tensor = network(normalise_for(network, self._resized(rgb, _FID_SIDE)))
         return features.float()

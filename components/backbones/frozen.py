@@ -1,4 +1,4 @@
-"""Frozen DINOv2 features of an input picture. They cost far more than the networks on top, so they are remembered."""
+"""A frozen backbone with a cache of its features, which cost far more than the networks that use them."""
 
 import copy
 import hashlib
@@ -7,141 +7,99 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
-import torch.nn.functional as F
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ..hardware import uses_bf16
-from ..modalities.base import full_precision
-from .pretrained import Frozen, imagenet_normalise
-from .weights import DINOV2, fetch
+from .config import BackboneConfig
+from .pretrained import Frozen
+from .timm_networks import FeatureExtractor
 
-_PATCH, _CHANNELS, _MOST_UNFUSED = 14, 384, 3000
+_MOST_TOKENS_UNFUSED = 3000
+"""Plain attention takes memory by the square of the number of tokens."""
 
 
 class Features(NamedTuple):
-    """A lens's view of whole scenes, and the affine maps from a batch's crops to those scenes."""
+    """A backbone's features of whole scenes, for a batch of augmented crops of those scenes."""
 
     maps: Tensor
+    """(N, C, rows, columns), before any augmentation."""
     warp: Tensor
+    """(N, 2, 3): the affine map from each crop's coordinates to its scene's."""
 
 
 class FrozenBackbone(Frozen):
-    """Enlarges a picture by `zoom`, and gives a vector for each patch. No gradient ever passes through it."""
+    """Computes and caches the feature maps of images. No gradient ever passes through it."""
 
-    def __init__(self, zoom: float) -> None:
-        import timm
-
+    def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
-        self.zoom = zoom
-        with torch.device("meta"):
-            network = timm.create_model(DINOV2.removeprefix("timm/"), num_classes=0)
-        self.network: Any = network.to(torch.bfloat16).to_empty(device="cpu")
+        self.config = config
+        self.extractor = FeatureExtractor(config.name, config.zoom)
+        self.channels = self.extractor.level.channels
         self.memory: dict[Hashable, Tensor] = {}
+        """The cached features, each (rows, columns, C) in bfloat16."""
         self.budget = 0
-        """How many more bytes of features it may keep."""
+        """How many more bytes of features it may cache."""
         self.freeze()
 
     def __deepcopy__(self, memo: Any) -> Self:
+        """Copies of a network, such as its moving average, share one backbone and one cache."""
         return self
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        remembering = self.budget or self.memory
-        keys = [_content(picture) if remembering else None for picture in pictures]
-        return self.recall(keys, pictures.__getitem__)
+    def forward(self, images: Tensor) -> Tensor:
+        """From images (N, 1 or 3, H, W) in [-1, 1] to features (N, C, rows, columns), cached by content."""
+        uses_cache = self.budget or self.memory
+        keys = [_content_hash(image) if uses_cache else None for image in images]
+        return self.recall(keys, lambda position: images[position])
 
     @torch.no_grad()
-    def recall(self, keys: Sequence[Hashable], picture: Callable[[int], Tensor]) -> Tensor:
-        """A batch of features on the lens's device. `picture` gives the picture of a key that is new, by position.
+    def recall(self, keys: Sequence[Hashable], image_at: Callable[[int], Tensor]) -> Tensor:
+        """Return features (N, C, rows, columns) for `keys`, on the backbone's device.
 
-        They go one at a time, so that a picture's features are the same in any batch.
+        For a key that is not cached, `image_at` gives the image from the key's position in `keys`.
+        Images go through one at a time, so that an image's features are the same in any batch.
         """
         batch = []
         for position, key in enumerate(keys):
-            if (features := self.memory.get(key)) is None:
-                features = self._look(picture(position))
+            features = self.memory.get(key)
+            if features is None:
+                features = self._extract(image_at(position))
                 if features.nbytes <= self.budget:
                     self.budget -= features.nbytes
                     self.memory[key] = features
             batch.append(features)
         return torch.stack(batch).permute(0, 3, 1, 2)
 
-    def _look(self, picture: Tensor) -> Tensor:
-        device = self.network.cls_token.device
+    def _extract(self, image: Tensor) -> Tensor:
+        """From one image (1 or 3, H, W) to its features (rows, columns, C), in bfloat16."""
+        weight = next(self.parameters())
+        device = weight.device
         dtype = torch.bfloat16 if uses_bf16(device) else torch.float32
-        if self.network.cls_token.dtype != dtype:
-            self.network.to(dtype)
-        # A CPU's fused attention has no quick bf16 kernel, and the plain one takes memory by the square of the patches.
-        patches = picture[0].numel() * (self.zoom / _PATCH) ** 2
-        _fuse_attention(self.network, device.type != "cpu" or dtype != torch.bfloat16 or patches > _MOST_UNFUSED)
+        if weight.dtype != dtype:
+            self.extractor.to(dtype)
+        images = image[None].to(device, torch.float32)
+
+        # A CPU's fused attention has no quick bfloat16 kernel.
+        plain_is_quicker = device.type == "cpu" and dtype == torch.bfloat16
+        tokens = math.prod(self.extractor.feature_map_size(images))
+        self.extractor.set_fused_attention(not plain_is_quicker or tokens > _MOST_TOKENS_UNFUSED)
+
         with torch.autocast(device.type, enabled=False):
-            return _patches(self.network, picture[None].to(device, torch.float32), self.zoom)[0].to(torch.bfloat16)
+            features: Tensor = self.extractor(images)[0]
+        return features.permute(1, 2, 0).to(torch.bfloat16).contiguous()
 
     def portable(self) -> nn.Module:
-        """A copy that can be exported: in float32, for a whole batch, with no memory."""
-        _fuse_attention(self.network, True)
-        return _Portable(copy.deepcopy(self.network).float(), self.zoom)
+        """Return a copy that can be exported: in float32, for a whole batch at once, with no cache."""
+        extractor = copy.deepcopy(self.extractor).float()
+        extractor.set_fused_attention(True)
+        return extractor
 
 
-def _content(picture: Tensor) -> bytes:
-    return hashlib.sha256(repr(picture.shape).encode() + picture.cpu().numpy().tobytes()).digest()
+def _content_hash(image: Tensor) -> bytes:
+    return hashlib.sha256(repr(image.shape).encode() + image.cpu().numpy().tobytes()).digest()
 
 
-def _fuse_attention(network: Any, fused: bool) -> None:
-    for block in network.blocks:
-        block.attn.fused_attn = fused
-
-
-def _patches(network: Any, pictures: Tensor, zoom: float) -> Tensor:
-    """Batch × rows × columns × channels. Sizes are worked out in whole numbers, which an exported graph can follow."""
-    thousandths, unit = round(1000 * zoom), 1000 * _PATCH
-    grid: Any = [torch.sym_max(1, (side * thousandths + unit // 2) // unit) for side in pictures.shape[2:]]
-    enlarged = F.interpolate(
-        pictures.contiguous(), [_PATCH * side for side in grid], mode="bicubic", antialias=zoom < 1
-    )
-    patches = network.patch_embed.proj(imagenet_normalise(enlarged).to(network.cls_token.dtype))
-    places = network.pos_embed[:, 1:].unflatten(1, network.patch_embed.grid_size).permute(0, 3, 1, 2)
-    patches = patches + F.interpolate(places.float(), grid, mode="bicubic", antialias=True).to(patches.dtype)
-    first = (network.cls_token + network.pos_embed[:, :1]).expand(pictures.shape[0], -1, -1)
-    tokens: Tensor = network.norm(network.blocks(torch.cat([first, patches.flatten(2).mT], 1)))
-    return tokens[:, 1:].unflatten(1, grid)
-
-
-class _Portable(nn.Module):
-    def __init__(self, network: nn.Module, zoom: float) -> None:
-        super().__init__()
-        self.network, self._zoom = network, zoom
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        return _patches(self.network, pictures, self._zoom).permute(0, 3, 1, 2)
-
-
-class BackboneAdapter(nn.Module):
-    """Adds what a lens sees in a picture to a level of a network."""
-
-    def __init__(self, zoom: float, width: int) -> None:
-        super().__init__()
-        self.lens, self.project = FrozenBackbone(zoom), nn.Conv2d(_CHANNELS, width, 1)
-
-    def forward(self, level: Tensor, picture: Tensor, features: Features | None, dropout: float) -> Tensor:
-        """`features` spares the lens its work, and `dropout` hides channels of them."""
-        maps = self.project(F.dropout2d(features.maps if features else self.lens(picture), dropout).to(picture.dtype))
-        if features is None:
-            return level + F.interpolate(maps, level.shape[2:], mode="bilinear")
-        maps = full_precision(maps)
-        with torch.autocast(maps.device.type, enabled=False):
-            grid = F.affine_grid(features.warp.to(maps.dtype), list(level.shape), align_corners=False)
-            warped = F.grid_sample(maps, grid, padding_mode="reflection", align_corners=False)
-        return level + warped.to(level.dtype, memory_format=torch.channels_last)
-
-
-def zoom_for(size: tuple[int, int], patches: int) -> float:
-    """The zoom that cuts a scene into about `patches` squared, and no finer than a patch for 4×4 pixels."""
-    return min(_PATCH / 4, patches * _PATCH / math.sqrt(math.prod(size)))
-
-
-def pretrained_lens(network: nn.Module) -> FrozenBackbone:
-    """A new network's lens, with its weights. A saved model brings its own."""
-    lens = next(part for part in network.modules() if isinstance(part, FrozenBackbone))
-    lens.network.load_state_dict(load_file(fetch(DINOV2)))
-    return lens
+def load_pretrained_backbone(network: nn.Module) -> FrozenBackbone:
+    """Load the pretrained weights into a new network's backbone, and return it. A saved model brings its own."""
+    backbone = next(part for part in network.modules() if isinstance(part, FrozenBackbone))
+    backbone.extractor.load_pretrained()
+    return backbone

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..backbones.pretrained import imagenet_normalise, timm_network
+from ..backbones.pretrained import imagenet_normalise
+from ..backbones.timm_networks import timm_network
 from ..backbones.weights import DINOV2, INCEPTION
 from ..hardware import autocast
 

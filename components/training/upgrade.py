@@ -1,14 +1,30 @@
 """Upgrades of checkpoints that earlier releases wrote: one function for each old format."""
 
+import re
 from typing import Any
 
 from torch import Tensor, nn
 
+_RENAMED_SINCE_FORMAT_1 = {
+    r"^model/tutors\.(to_[xy])\.critic\.": r"model/discriminators.\1.",
+    r"^model/guessers\.(to_[xy])\.wanted$": r"model/pseudo_labellers.\1.real_mean",
+    r"^model/guessers\.(to_[xy])\.given$": r"model/pseudo_labellers.\1.predicted_mean",
+    r"\.sight\.project\.": ".adapter.project.",
+}
+"""Patterns of old tensor names, and their replacements. Optimiser state goes by position, which has not changed."""
+
 
 def upgrade_from_format_1(tensors: dict[str, Tensor], progress: dict[str, Any], average: nn.Module) -> None:
     """Bring a checkpoint to format 2, in place. `average` holds the run's averaged networks, by route."""
+    _rename_tensors(tensors)
     _copy_shared_best_weights(tensors, average)
     _record_best_step_by_route(progress, average)
+
+
+def _rename_tensors(tensors: dict[str, Tensor]) -> None:
+    for pattern, replacement in _RENAMED_SINCE_FORMAT_1.items():
+        for name in list(tensors):
+            tensors[re.sub(pattern, replacement, name)] = tensors.pop(name)
 
 
 def _copy_shared_best_weights(tensors: dict[str, Tensor], average: nn.Module) -> None:

@@ -14,9 +14,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from fewpair import Sampler, Translator
+from fewpair.components.backbones.evaluation import Backbones
 from fewpair.components.backbones.weights import fetch
 from fewpair.components.data.store import Store
-from fewpair.components.evaluation.backbones import Backbones
 from fewpair.components.evaluation.judge import Judge
 from fewpair.components.models.table import MODELS, resolve
 from fewpair.components.training.loop import Training
@@ -44,7 +44,9 @@ def outputs(translator):
     for route in translator.description.routes:
         values = torch.cat([translator.read(path, route.source) for path in inputs(route.source)])
         found[f"network/{route.name}"] = translator.networks[route.name](translator.encoded(route.source, values))
-        found[f"file/{route.name}"] = [translator.translate(path, route.source) for path in inputs(route.source)]
+        found[f"file/{route.name}"] = [
+            translator.translate(path, route.source, route.target) for path in inputs(route.source)
+        ]
     for sampler in translator.description.samplers:
         codes = torch.linspace(-2, 2, 2 * sampler.network.latent).view(2, -1)
         given, summaries = None, []
@@ -90,13 +92,14 @@ def test_each_stored_kind_of_model_has_a_sample_whose_outputs_follow_its_inputs(
 
 
 @pytest.mark.slow
-def test_a_stored_model_with_dinov2_gives_its_outputs(tmp_path):
+@pytest.mark.parametrize("name", ["tandem_dinov2", "multimodal_dinov2"])
+def test_a_stored_model_with_dinov2_gives_its_outputs(tmp_path, name):
     """The sample lacks the pretrained tensors. With those put back, it is the very file that was stored."""
-    folder = FORMAT2 / "tandem_dinov2"
+    folder = FORMAT2 / name
     backbone = read_json(folder / "backbone.json")
     pretrained, tensors = load_file(fetch(backbone["weights"])), load_file(folder / "trained.safetensors")
-    for name in backbone["names"]:
-        tensors[backbone["prefix"] + name] = pretrained[name].to(getattr(torch, backbone["dtype"]))
+    for key in backbone["names"]:
+        tensors[backbone["prefix"] + key] = pretrained[key].to(getattr(torch, backbone["dtype"]))
     save_file(tensors, tmp_path / "weights.safetensors", backbone["metadata"])
     assert hashlib.sha256((tmp_path / "weights.safetensors").read_bytes()).hexdigest() == backbone["sha256"]
     shutil.copy(folder / "model.json", tmp_path)
@@ -119,23 +122,36 @@ def test_stored_shards_give_their_scenes(name, split):
 
 @pytest.mark.parametrize("name", ["hybrid", "tandem", "multimodal"])
 def test_stored_checkpoints_resume_to_the_same_losses(name):
+    assert_resumes(name, output_tolerance=1e-4, loss_tolerance=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tandem_dinov2", "multimodal_dinov2"])
+def test_stored_checkpoints_with_dinov2_resume_to_the_same_losses(name):
+    """DINOv2 computes in bf16 on some machines, and in float32 on others."""
+    assert_resumes(name, output_tolerance=0.02, loss_tolerance=0.02)
+
+
+def assert_resumes(name, output_tolerance, loss_tolerance):
     folder = FORMAT1 / "checkpoints" / name
     expected = read_json(folder.with_suffix(".json"))
-    training = Training(build_model(MODELS[name], resolve(expected["settings"]), STREETS), STREETS, CPU)
+    config = resolve(expected["settings"])
+    training = Training(build_model(MODELS[config.model], config, STREETS), STREETS, CPU)
     training.load(folder)
     assert training.progress.step == expected["step"]
 
     best, val = training.best, Store(STREETS, "val", training.best.description.size)
     for route in best.description.routes:
         output = best.networks[route.name](best.encoded(route.source, val.stack([0], route.source)))
-        np.testing.assert_allclose(output[..., ::2, ::2], np.load(folder.with_suffix(".npz"))[route.name], atol=1e-4)
+        stored = np.load(folder.with_suffix(".npz"))[route.name]
+        np.testing.assert_allclose(output[..., ::2, ::2], stored, atol=output_tolerance)
 
     reports = {str(report.step): report.metrics for report in training.run()}
     assert reports.keys() == expected["metrics"].keys()
     for step, metrics in expected["metrics"].items():
         # A few pixels that change class move the scores of labels by more than rounding does.
         wanted = {key: value for key, value in metrics.items() if key.startswith("loss/") or key.endswith("/l1")}
-        assert {key: reports[step][key] for key in wanted} == pytest.approx(wanted, rel=1e-3), step
+        assert {key: reports[step][key] for key in wanted} == pytest.approx(wanted, rel=loss_tolerance), step
 
 
 def stored_judge():
@@ -154,11 +170,11 @@ def test_a_stored_judge_segments_as_it_did_and_its_features_still_compare():
     judge, test, backbones = stored_judge(), Store(STREETS, "test"), Backbones(CPU)
     photo = test.manifest.modalities["photo"]
     rgb = photo.rgb(photo.encode(test.stack(range(3), "photo")))
-    token, patches = backbones.dino(rgb)
+    token, patches = backbones.tokens(rgb)
     segments = judge.segment("photo", "labels", patches, test.size).numpy()
     assert (segments == np.load(FORMAT1 / "judge.npz")["segments"]).mean() > 0.98
     for features, stored in (
         (token, judge.tensors["photo/kid"]),
-        (backbones.inception(rgb), judge.tensors["photo/fid"]),
+        (backbones.pooled(rgb), judge.tensors["photo/fid"]),
     ):
         assert (features - stored).norm() < 0.25 * (stored - stored.roll(1, 0)).norm()

@@ -7,30 +7,31 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from ...backbones.frozen import Features, FrozenBackbone, pretrained_lens, zoom_for
-from ...backbones.weights import DINOV2
-from ...networks.codec import Code, CodecConfig, CodecShape, Decoder, Encoder, joined
+from ...backbones.frozen import Features, FrozenBackbone, load_pretrained_backbone
+from ...networks.codec import Code, CodecConfig, CodecShape, Decoder, Encoder, concatenate_codes
 from ...networks.generators import Generator
 from ...networks.patchgan import PatchGan, PatchGanConfig
 from ..base import Batch, Phase, Scenes, Task, Terms
-from ..config import WithBackbones
 from ..losses import logistic_d_loss, nonsaturating_g_loss, sum_terms
+from ..pretrained_config import WithBackbones
 from .base import ByName, Group, KindLambdas, Mixed, SeveralModalities
 
 
 class MultimodalLambdas(KindLambdas):
+    """The weight of each loss term. Above 0, `adversarial` adds a discriminator for each image modality."""
+
     adversarial: NonNegativeFloat = 0
 
 
 class MultimodalConfig(SeveralModalities, WithBackbones):
+    """With `backbones`, the encoder of each 8-bit image modality adds a frozen backbone's features."""
+
     lambdas: MultimodalLambdas = MultimodalLambdas()
     generator: CodecShape = CodecShape()
     critic: PatchGanConfig = PatchGanConfig()
+    """The size of the discriminators."""
     balance: bool = False
-    """Whether rare classes weigh more."""
-
-    def pretrained(self) -> list[str]:
-        return [DINOV2] if self.backbones else []
+    """Whether rare classes weigh more in the loss on labels."""
 
 
 _PAPER: dict[str, Any] = {
@@ -75,8 +76,20 @@ _MODERN = {
 PRESETS = {"paper": _PAPER, "small": _SMALL, "modern": _MODERN}
 
 
+_ADVERSARIAL_STAGE = "adversarial"
+"""Marks the steps whose scenes have a modality with a discriminator."""
+
+
+class Encoded(NamedTuple):
+    """One encoder's output on one batch of scenes."""
+
+    source: str
+    scenes: Scenes
+    code: Code
+
+
 class Decoded(NamedTuple):
-    """One route's result on one batch of scenes."""
+    """One route's result on one batch of scenes. Both tensors are (N, C, H, W)."""
 
     source: str
     target: str
@@ -85,6 +98,8 @@ class Decoded(NamedTuple):
 
 
 class Multimodal(Mixed[MultimodalConfig, list[Decoded]]):
+    """Decodes each modality of a scene from the code of each of its modalities, itself included."""
+
     summary = "Two or more modalities, each from any other."
     schema: ClassVar[type[MultimodalConfig]] = MultimodalConfig
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
@@ -92,66 +107,108 @@ class Multimodal(Mixed[MultimodalConfig, list[Decoded]]):
     def __init__(self, config: MultimodalConfig, task: Task) -> None:
         super().__init__(config, task)
         task.check_multiple(config.model, config.generator.multiple)
-        kinds, plain = task.modalities, CodecConfig(**config.generator.model_dump())
-        seeing = plain.changed({"lens": zoom_for(task.size, config.patches)}) if config.backbones else plain
-        shapes = {source: seeing if kinds[source].is_8bit_image else plain for source, _ in self.ends()}
-        targets = dict.fromkeys(name for name in kinds if any(name == target for _, target in self.ends()))
-        self.encoders = ByName({name: Encoder(shape, kinds[name].encoded_channels) for name, shape in shapes.items()})
-        self.decoders = ByName({name: Decoder(plain, kinds[name].encoded_channels) for name in targets})
-        self._lenses = {name: pretrained_lens(self.encoders.named[name]) for name, s in shapes.items() if s.lens}
+        modalities = task.modalities
+        channels = {name: modality.encoded_channels for name, modality in modalities.items()}
+        codecs = {source: self._codec_config(source) for source, _ in self.ends()}
+        route_targets = {target for _, target in self.ends()}
+        targets = [name for name in modalities if name in route_targets]
+
+        self.encoders = ByName({name: Encoder(codec, channels[name]) for name, codec in codecs.items()})
+        self.decoders = ByName({name: Decoder(config.generator, channels[name]) for name in targets})
+        self._backbones = {
+            name: load_pretrained_backbone(encoder) for name, encoder in self.encoders.named.items() if encoder.adapter
+        }
         self.served = nn.ModuleList()
         for source, target in self.ends():
             body = nn.Sequential(self.encoders.named[source], self.decoders.named[target])
-            self.served.append(Generator(shapes[source], kinds[source], kinds[target], body))
+            self.served.append(Generator(codecs[source], modalities[source], modalities[target], body))
 
-        judged = [name for name in targets if kinds[name].is_image and config.lambdas.adversarial]
-        self.critics = ByName({name: PatchGan(config.critic, kinds[name].encoded_channels) for name in judged})
-        if judged:
+        adversarial_targets = [name for name in targets if modalities[name].is_image and config.lambdas.adversarial]
+        self.critics = ByName({name: PatchGan(config.critic, channels[name]) for name in adversarial_targets})
+        if adversarial_targets:
             task.check_crop("critic", config.critic.smallest)
 
-    def _encode(self, name: str, batches: Sequence[Scenes]) -> list[Code]:
+    def _codec_config(self, source: str) -> CodecConfig:
+        """Return the network settings of the routes from `source`. Only an 8-bit image gets a backbone."""
+        codec = CodecConfig(**self.config.generator.model_dump())
+        if self.config.backbones and self.task.modalities[source].is_8bit_image:
+            return codec.changed({"backbone": self.config.backbone_config(self.task.size)})
+        return codec
+
+    def _encode(self, source: str, batches: Sequence[Scenes]) -> list[Encoded]:
+        """Run one encoder once, on all the batches that have its modality."""
+        batches = [scenes for scenes in batches if source in scenes]
+        if not batches:
+            return []
         features = None
-        if name in self._lenses:
-            features = Features(*map(torch.cat, zip(*(scenes.features[name] for scenes in batches), strict=True)))
-        code: Code = self.encoders.named[name](torch.cat([scenes[name] for scenes in batches]), features)
-        return code.split(len(batches))
+        if source in self._backbones:
+            maps = torch.cat([scenes.features[source].maps for scenes in batches])
+            warp = torch.cat([scenes.features[source].warp for scenes in batches])
+            features = Features(maps, warp)
+        images = torch.cat([scenes[source] for scenes in batches])
+        codes = self.encoders.named[source](images, features).split(len(batches))
+        return [Encoded(source, scenes, code) for scenes, code in zip(batches, codes, strict=True)]
+
+    def _decode(self, target: str, encoded: Sequence[Encoded]) -> list[Decoded]:
+        """Run one decoder once, on the codes of all the batches that have its modality to compare with."""
+        inputs = [item for item in encoded if target in item.scenes]
+        if not inputs:
+            return []
+        outputs = self.decoders.named[target](concatenate_codes([item.code for item in inputs]))
+        predictions = self.task.modalities[target].activate(outputs).chunk(len(inputs))
+        return [
+            Decoded(item.source, target, prediction, item.scenes[target])
+            for item, prediction in zip(inputs, predictions, strict=True)
+        ]
 
     def forward(self, batch: Batch) -> list[Decoded]:
-        """Each encoder runs once, and so does each decoder, on the codes of all scenes that have its modality."""
-        coded: list[tuple[str, Scenes, Code]] = []
+        """Return the result of every route that the step's scenes have both ends of."""
+        encoded = []
         for source in self.encoders.named:
-            if batches := [scenes for scenes in (batch.paired, *batch.groups) if source in scenes]:
-                coded += zip([source] * len(batches), batches, self._encode(source, batches), strict=True)
+            encoded += self._encode(source, [batch.paired, *batch.groups])
         decoded = []
-        for target, decoder in self.decoders.named.items():
-            if inputs := [(source, scenes, code) for source, scenes, code in coded if target in scenes]:
-                outputs = self.task.modalities[target].activate(decoder(joined([code for *_, code in inputs])))
-                for (source, scenes, _), output in zip(inputs, outputs.chunk(len(inputs)), strict=True):
-                    decoded.append(Decoded(source, target, output, scenes[target]))
+        for target in self.decoders.named:
+            decoded += self._decode(target, encoded)
         return decoded
 
-    def _judged(self, decoded: list[Decoded]) -> list[tuple[nn.Module, Decoded]]:
-        critics = self.critics.named
-        return [(critics[d.target], d) for d in decoded if d.target in critics and d.source != d.target]
+    def _with_discriminators(self, decoded: list[Decoded]) -> list[tuple[nn.Module, Decoded]]:
+        """Pair each translation with its target's discriminator, if there is one. Reconstructions get none."""
+        discriminators = self.critics.named
+        return [
+            (discriminators[result.target], result)
+            for result in decoded
+            if result.target in discriminators and result.source != result.target
+        ]
 
     def generator_terms(self, decoded: list[Decoded]) -> Terms:
-        kinds, balance = self.task.modalities, self.config.balance
-        direct = [{kinds[d.target].kind: kinds[d.target].distance(d.prediction, d.truth, balance)} for d in decoded]
-        fooling = [{"adversarial": nonsaturating_g_loss(critic(d.prediction))} for critic, d in self._judged(decoded)]
-        return sum_terms(direct + fooling)
+        """Return the supervised losses, summed under each target's kind, and any adversarial loss."""
+        terms: list[Terms] = []
+        for result in decoded:
+            target = self.task.modalities[result.target]
+            terms.append({target.kind: target.distance(result.prediction, result.truth, self.config.balance)})
+        for discriminator, result in self._with_discriminators(decoded):
+            terms.append({"adversarial": nonsaturating_g_loss(discriminator(result.prediction))})
+        return sum_terms(terms)
 
     def discriminator_terms(self, decoded: list[Decoded]) -> Terms:
-        return sum_terms(
-            {"critic": logistic_d_loss(critic(d.truth), critic(d.prediction.detach()))}
-            for critic, d in self._judged(decoded)
-        )
+        """Return the discriminators' cross-entropy, summed over the routes."""
+        terms = []
+        for discriminator, result in self._with_discriminators(decoded):
+            real_logits = discriminator(result.truth)
+            fake_logits = discriminator(result.prediction.detach())
+            terms.append({"critic": logistic_d_loss(real_logits, fake_logits)})
+        return sum_terms(terms)
 
     def stage(self, step: int, group: Group) -> str:
-        return "judged" if self.critics.named.keys() & set(group) else ""
+        """Name the steps in which a discriminator has something to learn from."""
+        has_discriminator = any(name in self.critics.named for name in group)
+        return _ADVERSARIAL_STAGE if has_discriminator else ""
 
     def phases(self) -> Sequence[Phase[list[Decoded]]]:
-        critics = [Phase(("critics",), self.discriminator_terms, ("judged",), partial=True)] if self.critics else []
-        return *critics, Phase(("encoders", "decoders"), self.generator_terms, partial=True)
+        generators = Phase(("encoders", "decoders"), self.generator_terms, partial=True)
+        if not self.critics:
+            return [generators]
+        return [Phase(("critics",), self.discriminator_terms, (_ADVERSARIAL_STAGE,), partial=True), generators]
 
     def backbones(self) -> Mapping[str, FrozenBackbone]:
-        return self._lenses
+        return self._backbones

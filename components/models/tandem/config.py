@@ -1,46 +1,79 @@
-"""tandem's settings and presets."""
+"""tandem's settings and presets.
+
+Besides the settings here, it has those that all models share, in `RunConfig`. These choose its data and routes:
+
+- `pairs`: which scenes are used as pairs.
+- `unpaired`: how the training scenes feed the two streams of unpaired images, one stream for each modality. With
+  `disjoint`, the default, a scene that has both modalities goes into only one stream, so the streams hide no pairs.
+  With `both` it goes into both. With `none`, or if a stream would be empty, the stream repeats the pairs' images.
+- `from` and `to`: the one route to train. Unset, both are trained.
+"""
 
 from typing import Any
 
 from pydantic import NonNegativeFloat
 
-from ...backbones.weights import DINOV2, RESNET18
+from ...backbones.weights import DISCRIMINATOR_BACKBONE
 from ...networks.projected import ProjectedConfig
 from ...networks.pyramid import PyramidShape
-from ..config import Lambdas, WithBackbones
+from ..config import Lambdas
+from ..pretrained_config import WithBackbones
 from ..translation.base import TwoModalities
 
 
 class TandemLambdas(Lambdas):
+    """The weight of each loss term. The discriminator's terms, `critic` and `critic_readback`, always weigh 1."""
+
     paired: NonNegativeFloat = 1
+    """Prediction: the supervised loss on pairs."""
     consistency: NonNegativeFloat = 1
+    """Prediction of classes: the loss against the network's own pseudo-labels."""
     pixel: NonNegativeFloat = 1
+    """Synthesis: L1 to the real image, in pixels and in the differences between neighbouring pixels."""
     perceptual: NonNegativeFloat = 4
+    """Synthesis: L1 to the real image, in the fixed features that the discriminator takes."""
     adversarial: NonNegativeFloat = 0.3
+    """Synthesis, and both networks if there are no pairs: the non-saturating GAN loss."""
     readback: NonNegativeFloat = 0.5
+    """Synthesis: the auxiliary loss. The discriminator must recover ("read back") the input from the output."""
     cycle: NonNegativeFloat = 3
+    """With no pairs: the error after translating an image there and back."""
 
 
 class TandemConfig(TwoModalities, WithBackbones):
+    """A tandem run's settings.
+
+    Two more come from `WithBackbones`. `backbone` names the frozen network whose features a prediction network takes.
+    `patches` sets their resolution: a scene is resized so that its feature map is about `patches` × `patches`.
+    """
+
     lambdas: TandemLambdas = TandemLambdas()
     generator: PyramidShape = PyramidShape()
+    """The size of each route's U-Net, whether it does prediction or synthesis."""
     critic: ProjectedConfig = ProjectedConfig()
+    """The size of the discriminator. Settings and logs call it "critic"; it is no Wasserstein critic."""
     backbones: bool = True
+    """Whether to use pretrained networks: the `backbone` for prediction, and a ResNet for the synthesis losses.
+    Without them, prediction takes only the image, and the synthesis losses use patches of pixels as features."""
     balance: bool = True
-    """Whether rare classes weigh more in a generated picture, and guessed labels keep the real shares of classes."""
+    """Whether to counter class imbalance. In the synthesis losses, pixels of the input's rare classes then weigh more.
+    Pseudo-labels are adjusted so that their classes are as frequent as in the real label maps."""
 
     def pretrained(self) -> list[str]:
-        return [DINOV2, RESNET18] if self.backbones else []
+        """Return the names of the pretrained weights to download."""
+        if not self.backbones:
+            return []
+        return list(dict.fromkeys([self.backbone_name, DISCRIMINATOR_BACKBONE]))
 
 
 _TRAINING: dict[str, Any] = {
-    "augment": {"zoom": (1, 1.4), "flip": True},
-    "optimiser": "muon",
+    "augment": {"zoom": (1, 1.4), "flip": True},  # Random enlargement before cropping, and horizontal flips.
+    "optimiser": "muon",  # Momentum with orthogonalised updates.
     "lr": 5e-3,
     "weight_decay": 0.05,
     "betas": (0.85, 0.99),
-    "warm_up": 20,
-    "ema": 0.99,
+    "warm_up": 20,  # In steps.
+    "ema": 0.99,  # The decay of the weights' moving average, which is what is validated and saved.
 }
 PRESETS = {
     "small": {**_TRAINING, "steps": 2000, "batch_size": 2},
@@ -55,3 +88,4 @@ PRESETS = {
         "critic": {"width": 128},
     },
 }
+"""Defaults that a run picks by its `preset`: `small` for a CPU, and `large` for a GPU."""

@@ -1,16 +1,15 @@
-"""The model. A direction that gives ordinary pictures *paints*, and any other *reads*.
+"""The tandem model: which networks a run needs, and what one training step computes.
 
-Each unpaired image gets a guessed other half. A reader of classes learns to keep to its guesses, and a painter learns
-to give back the real image from the guess.
+The package's docstring, in `__init__.py`, explains the method and its terms.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from ...backbones.frozen import FrozenBackbone, pretrained_lens, zoom_for
+from ...backbones.frozen import FrozenBackbone, load_pretrained_backbone
 from ...data.loader import PAIRED, UNPAIRED, BatchSpec
 from ...networks import projected
 from ...networks.generators import Generator
@@ -18,122 +17,200 @@ from ...networks.pyramid import PyramidConfig
 from ..base import Batch, Model, Phase, Route, Task, Terms
 from ..losses import sum_terms
 from .config import PRESETS, TandemConfig
-from .lessons import Example, Guesser, Painting, Tutor, reading_terms
+from .pairs import Pairs
+from .prediction import prediction_terms
+from .pseudo_labels import PseudoLabeller
+from .synthesis import SynthesisBatch, SynthesisLoss
 
-_PAIRS_FIRST = 0.1
-"""The share of training before guesses are good enough to learn from."""
+_PAIRS_ONLY_SHARE = 0.1
+"""The share of training that passes before pseudo-labels are good enough to learn from."""
+_LEVELS_WITH_BACKBONE = 2
+"""A U-Net with a backbone goes down only to quarter size, where the backbone's features are added."""
 
 
-class Lesson(NamedTuple):
+class StepOutput(NamedTuple):
+    """What `forward` computes once in a step, for the discriminators' update and then the generators'."""
+
     terms: Terms
-    """Those that need no critic."""
-    paintings: dict[str, Painting]
-    """By the name of the network that made them."""
+    """The loss terms that need no discriminator."""
+    synthesised: dict[str, SynthesisBatch]
+    """The outputs that go to a discriminator, by the name of the network that made them."""
 
 
-class Tandem(Model[TandemConfig, Lesson]):
+class Tandem(Model[TandemConfig, StepOutput]):
+    """A network for each route that is trained, with its pseudo-labeller and, if it needs one, its discriminator.
+
+    At each step the training loop loads the batches that `needs` asks for, calls `forward`, and runs the `phases`.
+    """
+
     summary = "Both directions, from any mix of pairs and unpaired images, on pretrained features. Start here."
     pair_use = "optional"
     schema = TandemConfig
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
 
     def __init__(self, config: TandemConfig, task: Task) -> None:
+        """`task` describes the run's data: its modalities, its image size, and which scenes are paired."""
         super().__init__(config, task)
         task.check_unpaired()
         task.check_crop("generator", config.generator.smallest, config.generator.multiple)
         task.check_multiple(config.model, projected.MULTIPLE)
-        x, y = config.modalities
-        self._routes = Route(x, y, "to_y"), Route(y, x, "to_x")
-        self._paired = bool(task.selection.pairs)
-        # A guess serves a painter of its source, or a reader of classes. Readers of numbers gain nothing from it.
-        self._guessed = {
-            source
-            for source, target, _ in self._routes
-            if set(task.selection.unpaired[source]) - set(task.selection.pairs)
-            and (task.modalities[source].is_8bit_image or task.modalities[target].is_categorical)
-        }
-        self._lenses: dict[str, FrozenBackbone] = {}
-        self.tutors, self.guessers = nn.ModuleDict(), nn.ModuleDict()
-        for route in self._routes:
-            source, target = task.modalities[route.source], task.modalities[route.target]
-            self.add_module(route.network, self._new_generator(route))
-            self.guessers[route.network] = Guesser(target, config.balance)
-            if target.is_8bit_image or not self._paired:
-                self.tutors[route.network] = Tutor(config, source if self._paired else None, target)
+        self._has_pairs = bool(task.selection.pairs)
 
-    def _new_generator(self, route: Route) -> Generator:
-        """Only a reader gets a lens, so DINOv2, which also judges pictures, has no part in a painter."""
-        config, (source, target) = self.config, (self.task.modalities[name] for name in route[:2])
-        shape = PyramidConfig(**config.generator.model_dump())
-        if not (config.backbones and source.is_8bit_image and not target.is_8bit_image):
-            return Generator(shape, source, target)
-        shape = shape.changed({"lens": zoom_for(self.task.size, config.patches), "levels": 2})
-        generator = Generator(shape, source, target)
-        self._lenses[route.source] = pretrained_lens(generator)
-        return generator
+        x, y = config.modalities
+        both_routes = [Route(x, y, "to_y"), Route(y, x, "to_x")]
+        self._asked_routes = [route for route in both_routes if config.trains(route.source, route.target)]
+        needs_both = any(self._needs_reverse_network(route) for route in self._asked_routes)
+        self._trained_routes = both_routes if needs_both else self._asked_routes
+        self._pseudo_labelled_routes = [route for route in self._trained_routes if self._makes_pseudo_labels(route)]
+
+        # These three are keyed by the name of the route's network.
+        self.pseudo_labellers = nn.ModuleDict()
+        self.synthesis_losses = nn.ModuleDict()
+        self.discriminators = nn.ModuleDict()
+        self._backbones: dict[str, FrozenBackbone] = {}
+        for route in self._trained_routes:
+            self._build_route(route)
+
+    def _has_unpaired_images(self, modality: str) -> bool:
+        """Whether the run has images of this modality besides those of its pairs."""
+        selection = self.task.selection
+        return bool(set(selection.unpaired[modality]) - set(selection.pairs))
+
+    def _needs_reverse_network(self, route: Route) -> bool:
+        """Whether training this route takes the opposite one: for the cycle loss, or for back-translation."""
+        if not self._has_pairs:
+            return True
+        is_synthesis = self.task.modalities[route.target].is_8bit_image
+        return is_synthesis and self._has_unpaired_images(route.target)
+
+    def _makes_pseudo_labels(self, route: Route) -> bool:
+        """Whether any loss uses this route's translations of unpaired images. Regression gains nothing from its own."""
+        source, target = self.task.modalities[route.source], self.task.modalities[route.target]
+        reverse_is_trained = len(self._trained_routes) == 2
+        for_back_translation = reverse_is_trained and source.is_8bit_image
+        for_consistency = target.is_categorical
+        return self._has_unpaired_images(route.source) and (for_back_translation or for_consistency)
+
+    def _build_route(self, route: Route) -> None:
+        """Add the route's network, and the modules that train it."""
+        config = self.config
+        source, target = self.task.modalities[route.source], self.task.modalities[route.target]
+        is_synthesis = target.is_8bit_image
+
+        # `fewpair evaluate` scores generated images in the default backbone's features. A synthesis network gets no
+        # backbone, so that it cannot learn to suit that score.
+        unet = PyramidConfig(**config.generator.model_dump())
+        if config.backbones and source.is_8bit_image and not is_synthesis:
+            unet = unet.changed({"backbone": config.backbone_config(self.task.size), "levels": _LEVELS_WITH_BACKBONE})
+        network = Generator(unet, source, target)
+        if unet.backbone:
+            self._backbones[route.source] = load_pretrained_backbone(network)
+        self.add_module(route.network, network)
+
+        self.pseudo_labellers[route.network] = PseudoLabeller(target, config.balance)
+        if is_synthesis or not self._has_pairs:
+            loss = SynthesisLoss(config, source if self._has_pairs else None, target)
+            self.synthesis_losses[route.network] = loss
+            self.discriminators[route.network] = loss.new_discriminator()
 
     def _network(self, route: Route) -> Any:
         return self.get_submodule(route.network)
 
-    def _tutor(self, network: str) -> Any:
-        return self.tutors[network]
+    def forward(self, batch: Batch) -> StepOutput:
+        """Run the networks on one step's data.
 
-    def forward(self, batch: Batch) -> Lesson:
-        return self._with_pairs(batch) if self._paired else self._without_pairs(batch)
+        `batch.paired` and `batch.unpaired` each map a modality's name to its augmented crops (N, C, H, W). Their
+        `features` hold the cached backbone features, by modality too.
+        """
+        if self._has_pairs:
+            return self._forward_with_pairs(batch)
+        return self._forward_without_pairs(batch)
 
-    def _with_pairs(self, batch: Batch) -> Lesson:
-        guesses: dict[str, Example] = {
-            route.source: self.guessers[route.network](
+    def _pseudo_label(self, batch: Batch) -> dict[str, Pairs]:
+        """Pair the step's unpaired images, if it has any, with pseudo-labels. The keys are the images' modalities."""
+        if not batch.unpaired:
+            return {}
+        pseudo_pairs = {}
+        for route in self._pseudo_labelled_routes:
+            pseudo_pairs[route.source] = self.pseudo_labellers[route.network](
                 self._network(route),
-                batch.unpaired[route.source],
-                batch.unpaired.features.get(route.source),
-                batch.unpaired[route.target],
+                source=batch.unpaired[route.source],
+                features=batch.unpaired.features.get(route.source),
+                real_targets=batch.unpaired[route.target],
             )
-            for route in self._routes
-            if batch.unpaired and route.source in self._guessed
-        }
-        terms, paintings = [], {}
-        for route in self._routes:
-            network, source, target = self._network(route), batch.paired[route.source], batch.paired[route.target]
-            if route.network not in self.tutors:
-                pairs = Example(source, target, batch.paired.features.get(route.source))
-                terms.append(reading_terms(network, pairs, guesses.get(route.source)))
-                continue
-            if guess := guesses.get(route.target):
-                source, target = torch.cat([source, guess.target]), torch.cat([target, guess.source])
-            paintings[route.network] = self._tutor(route.network)(source, network(source), target)
-        return Lesson(sum_terms(terms), paintings)
+        return pseudo_pairs
 
-    def _without_pairs(self, batch: Batch) -> Lesson:
-        """CycleGAN's objective on these networks, less any round trip that would end in a lens."""
-        cycles: list[Tensor] = []
-        paintings = {}
-        for route, back in zip(self._routes, reversed(self._routes), strict=True):
+    def _forward_with_pairs(self, batch: Batch) -> StepOutput:
+        """Compute the prediction networks' losses and the synthesis networks' outputs, on real and pseudo pairs."""
+        pseudo_pairs = self._pseudo_label(batch)
+        terms = []
+        synthesised = {}
+        for route in self._trained_routes:
+            network = self._network(route)
+            source, target = batch.paired[route.source], batch.paired[route.target]
+            if route.network in self.synthesis_losses:
+                # Back-translation: the reverse route's pseudo-labels are inputs, and its real images are the targets.
+                reverse_pairs = pseudo_pairs.get(route.target)
+                if reverse_pairs is not None:
+                    source = torch.cat([source, reverse_pairs.target])
+                    target = torch.cat([target, reverse_pairs.source])
+                synthesised[route.network] = self.synthesis_losses[route.network](source, network(source), target)
+            else:
+                pairs = Pairs(source, target, batch.paired.features.get(route.source))
+                terms.append(prediction_terms(network, pairs, pseudo_pairs.get(route.source)))
+        return StepOutput(sum_terms(terms), synthesised)
+
+    def _forward_without_pairs(self, batch: Batch) -> StepOutput:
+        """Compute CycleGAN's translations and cycle losses.
+
+        A cycle is left out if its way back has a backbone, since no gradient passes through a backbone.
+        """
+        terms = []
+        synthesised = {}
+        for route, reverse in zip(self._trained_routes, reversed(self._trained_routes), strict=True):
             source, real = batch.unpaired[route.source], batch.unpaired[route.target]
             fake = self._network(route)(source, batch.unpaired.features.get(route.source))
-            paintings[route.network] = self._tutor(route.network)(source, fake, real)
-            if back.source not in self._lenses:
-                cycles.append(self.task.modalities[route.source].distance(self._network(back)(fake), source))
-        return Lesson(sum_terms({"cycle": cycle} for cycle in cycles), paintings)
+            synthesised[route.network] = self.synthesis_losses[route.network](source, fake, real)
+            if reverse.source not in self._backbones:
+                reconstruction = self._network(reverse)(fake)
+                terms.append({"cycle": self.task.modalities[route.source].distance(reconstruction, source)})
+        return StepOutput(sum_terms(terms), synthesised)
 
-    def discriminator_terms(self, lesson: Lesson) -> Terms:
-        return sum_terms(self._tutor(name).discriminator_terms(painting) for name, painting in lesson.paintings.items())
+    def discriminator_terms(self, output: StepOutput) -> Terms:
+        """Return the discriminators' loss terms, summed over the routes."""
+        terms = []
+        for name, batch in output.synthesised.items():
+            loss: Any = self.synthesis_losses[name]
+            terms.append(loss.discriminator_terms(self.discriminators[name], batch))
+        return sum_terms(terms)
 
-    def generator_terms(self, lesson: Lesson) -> Terms:
-        judged = (self._tutor(name).generator_terms(painting) for name, painting in lesson.paintings.items())
-        return sum_terms([lesson.terms, *judged])
+    def generator_terms(self, output: StepOutput) -> Terms:
+        """Return the loss terms of the prediction and synthesis networks, summed over the routes."""
+        terms = [output.terms]
+        for name, batch in output.synthesised.items():
+            loss: Any = self.synthesis_losses[name]
+            terms.append(loss.generator_terms(self.discriminators[name], batch))
+        return sum_terms(terms)
 
-    def phases(self) -> Sequence[Phase[Lesson]]:
-        critics = [Phase(("tutors",), self.discriminator_terms)] if self.tutors else []
-        return *critics, Phase(("to_y", "to_x"), self.generator_terms)
+    def phases(self) -> Sequence[Phase[StepOutput]]:
+        """Return a step's optimiser updates in order: any discriminators, and then the routes' networks together."""
+        generators = Phase(tuple(route.network for route in self._trained_routes), self.generator_terms)
+        if not self.discriminators:
+            return [generators]
+        return [Phase(("discriminators",), self.discriminator_terms), generators]
 
     def routes(self) -> Sequence[Route]:
-        return self._routes
+        """Return the routes to validate and save. A reverse network that only helps to train one is not among them."""
+        return self._asked_routes
 
     def backbones(self) -> Mapping[str, FrozenBackbone]:
-        return self._lenses
+        """Return the backbones whose features the loop caches and adds to each batch, by their input's modality."""
+        return self._backbones
 
     def needs(self, step: int) -> BatchSpec:
-        if not self._paired:
+        """Return which batches this step takes: pairs, unpaired images, or both."""
+        if not self._has_pairs:
             return UNPAIRED
-        return BatchSpec(paired=True, unpaired=True) if self._guessed and step >= _PAIRS_FIRST * self.steps else PAIRED
+        if self._pseudo_labelled_routes and step >= _PAIRS_ONLY_SHARE * self.steps:
+            return BatchSpec(paired=True, unpaired=True)
+        return PAIRED

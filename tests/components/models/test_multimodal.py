@@ -110,7 +110,7 @@ def test_data_with_no_triplet_trains_and_every_batch_has_pairs(tmp_path):
             (tmp_path / "raw/train" / name / path.name).unlink()
     shard(tmp_path / "raw", tmp_path / "shards")
     training = tiny_training(tmp_path / "shards", "multimodal", modalities=ALL, lambdas={"adversarial": 0.1})
-    steps = [[tuple(draw.values) for draw in step_data.raw_batches()] for step_data in load_steps(training, 40)]
+    steps = [[tuple(raw.values) for raw in step_data.raw_batches()] for step_data in load_steps(training, 40)]
     assert len({groups[0] for groups in steps}) == 2
     assert all(len(groups[0]) == 2 for groups in steps)
     assert sum(("photo",) in groups for groups in steps) == pytest.approx(20, abs=2)
