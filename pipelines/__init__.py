@@ -1,1 +1,1 @@
-"""The stages and commands, and the Ray and MLflow glue."""
+"""The command line and the stages, and everything that uses Ray, DVC or MLflow."""

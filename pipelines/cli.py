@@ -24,9 +24,14 @@ class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option in given:
-            if given.count(option) > 1 and not (option.multiple or getattr(option, "is_flag", False)):
-                hint = ". For several folders, give one and then list them all under `data.sources` in params.yaml"
-                raise UserError(f"{option.opts[0]} may be given only once{hint if option.name == 'data' else ''}")
+            may_repeat = option.multiple or getattr(option, "is_flag", False)
+            if given.count(option) > 1 and not may_repeat:
+                message = f"{option.opts[0]} may be given only once"
+                if option.name == "data":
+                    message += (
+                        ". For several folders, give one and then list them all under `data.sources` in params.yaml"
+                    )
+                raise UserError(message)
         return super().parse_args(ctx, args)
 
 
@@ -37,7 +42,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 command = partial(app.command, cls=_Command)
-_STAGE = "Stages, which `dvc repro` runs in order"
+_STAGES_PANEL = "Stages, which `dvc repro` runs in order"
 Run = Annotated[str, typer.Argument(help="A name under `runs` in params.yaml.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace files that fewpair did not write, or that were edited since.")
@@ -57,21 +62,21 @@ def init(
     ignore: Annotated[str | None, typer.Option(help="The id or #rrggbb colour of unlabelled pixels.")] = None,
     pairs: Annotated[str | None, typer.Option(help="How many pairs to use, or a file of scene names.")] = None,
 ) -> None:
-    """Make a workspace, with params.yaml filled in from a look at the data."""
+    """Make a workspace, with a params.yaml that is filled in from the data."""
     from .commands.init import run_init
 
     run_init(folder, data, ignore, pairs)
 
 
-@command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGES_PANEL)
 def fingerprint() -> None:
-    """Check params.yaml, and note each stage's settings and code for DVC."""
+    """Check params.yaml, and hash each stage's settings and code for DVC."""
     from .stages.fingerprint import write_fingerprints
 
     write_fingerprints(Workspace())
 
 
-@command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGES_PANEL)
 def prepare() -> None:
     """Write the data as WebDataset shards."""
     from .stages.prepare import run_prepare
@@ -79,7 +84,7 @@ def prepare() -> None:
     run_prepare(Workspace())
 
 
-@command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGES_PANEL)
 def judge() -> None:
     """Fit the judge, and compute the real test images' features."""
     from .stages.judge import run_judge
@@ -87,15 +92,15 @@ def judge() -> None:
     run_judge(Workspace())
 
 
-@command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGES_PANEL)
 def train(run: Run) -> None:
-    """Train a run, going on from its last checkpoint if it has one."""
+    """Train a run, resuming from its last checkpoint if it has one."""
     from .stages.train import run_train
 
     run_train(Workspace(), run)
 
 
-@command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGES_PANEL)
 def evaluate(run: Run) -> None:
     """Score a run on the test split."""
     from .stages.evaluate import run_evaluate
@@ -103,7 +108,7 @@ def evaluate(run: Run) -> None:
     run_evaluate(Workspace(), run)
 
 
-@command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGES_PANEL)
 def sweep() -> None:
     """Try λs, pair counts and seeds, without repeating finished trials."""
     from .stages.sweep import run_sweep
@@ -111,7 +116,7 @@ def sweep() -> None:
     run_sweep(Workspace())
 
 
-@command(rich_help_panel=_STAGE)
+@command(rich_help_panel=_STAGES_PANEL)
 def report() -> None:
     """Write results/report.html."""
     from .stages.report.page import run_report
@@ -122,11 +127,11 @@ def report() -> None:
 @command()
 def translate(
     model: Annotated[Path, typer.Argument(help="A model folder, such as results/tandem/model.")],
-    given: Annotated[Path, typer.Argument(metavar="IN", help="A picture, or a folder of them.")],
+    given: Annotated[Path, typer.Argument(metavar="IN", help="An image, or a folder of them.")],
     out: Annotated[Path, typer.Argument(help="A file or a folder.")],
     source: Annotated[str | None, typer.Option("--from", help="The input's modality.")] = None,
     target: Annotated[str | None, typer.Option("--to", help="The output's modality.")] = None,
-    colour: Annotated[bool, typer.Option("--colour", help="Write pictures to look at, not ids or units.")] = False,
+    colour: Annotated[bool, typer.Option("--colour", help="Write colour images, not ids or units.")] = False,
     whole: Annotated[bool, typer.Option("--whole", help="Stretch even large images to the model's size.")] = False,
     tiles: Annotated[bool, typer.Option("--tiles", help="Work on the image in tiles, at the training scale.")] = False,
     seed: Annotated[int | None, typer.Option(min=0, max=2**32, help="Vary the result, by dropout.")] = None,
@@ -167,7 +172,7 @@ def export(
 def sample(
     model: Annotated[Path, typer.Argument(help="A model folder, such as results/vae/model.")],
     out: Annotated[Path, typer.Argument(help="A new folder.")],
-    count: Annotated[int, typer.Option(min=1, help="How many codes to draw from the prior.")] = 16,
+    count: Annotated[int, typer.Option(min=1, help="How many codes to sample from the prior.")] = 16,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
     images: Annotated[Path | None, typer.Option(help="Start from the codes of these images instead.")] = None,
     given: Annotated[Path | None, typer.Option(help="A StackGAN's conditions, taken in turn.")] = None,
@@ -175,10 +180,10 @@ def sample(
     plus: Annotated[Path | None, typer.Option(help="Images that have an attribute to add.")] = None,
     minus: Annotated[Path | None, typer.Option(help="Images that lack it.")] = None,
     strength: Annotated[float, typer.Option(help="How much of the attribute to add.")] = 1,
-    colour: Annotated[bool, typer.Option("--colour", help="Write pictures to look at, not ids or units.")] = False,
+    colour: Annotated[bool, typer.Option("--colour", help="Write colour images, not ids or units.")] = False,
     device: Device = Device.auto,
 ) -> None:
-    """Draw images from noise, or reconstruct, interpolate and edit images by way of their codes."""
+    """Sample images from noise, or reconstruct, interpolate and edit images through their latent codes."""
     from .commands.sample import Request, run_sample
 
     run_sample(model, out, Request(count, seed, images, given, between, plus, minus, strength, colour), device.value)
@@ -207,7 +212,8 @@ def submit(
     stop: Annotated[bool, typer.Option("--stop", help="Stop this workspace's running job.")] = False,
 ) -> None:
     """Train and sweep on a Ray cluster, or attach to the job that is doing so, and bring the results back."""
-    if status + stop + bool(targets or detach) > 1:
+    modes = [status, stop, bool(targets or detach)]
+    if modes.count(True) > 1:
         raise UserError("--status and --stop each stand alone: they take no targets, no --detach, and not each other")
     from .commands.submit import run_status, run_stop, run_submit
 
@@ -247,13 +253,14 @@ def download() -> None:
 
 
 def main() -> None:
+    """Set the process up, run the command, and print a `UserError` as one message with no traceback."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.update(openmp_defaults())
     reuse_freed_memory()
-    # Unwind on a scheduler's notice or a closed terminal as on Ctrl-C, so that child processes are ended.
-    for notice in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(notice) == signal.SIG_DFL:
-            signal.signal(notice, lambda number, _: sys.exit(128 + number))
+    # Treat a scheduler's SIGTERM or a closed terminal like Ctrl-C, so that child processes are ended.
+    for stop_signal in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop_signal) == signal.SIG_DFL:
+            signal.signal(stop_signal, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="fewpair")
     except (UserError, OSError) as error:

@@ -1,4 +1,4 @@
-"""The terminal. Users' text is printed as it is, never read as markup."""
+"""Output to the terminal. Users' text is printed as it is, never read as markup."""
 
 import re
 from collections.abc import Iterable
@@ -27,5 +27,5 @@ def warn(message: object) -> None:
 
 
 def progress(items: Iterable[T], doing: str, total: int | None = None) -> Iterable[T]:
-    """Show a bar while the items are gone through, if there is a terminal."""
+    """Iterate over the items, showing a progress bar if there is a terminal."""
     return track(items, doing, total, console=console, transient=True, disable=not console.is_terminal)

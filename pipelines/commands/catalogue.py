@@ -1,4 +1,4 @@
-"""The `models` and `download` commands: what there is to train, and the pretrained weights that it takes."""
+"""The `models` and `download` commands: list the models, and fetch pretrained weights."""
 
 from ...components.backbones.weights import fetch
 from ...components.evaluation.evaluate import WEIGHTS
@@ -10,26 +10,30 @@ from ..settings.workspace import Workspace
 
 
 def run_models() -> None:
+    """Print each model's summary, and the λs of each of its presets."""
     for name, model in MODELS.items():
         say(f"{name}: {model.summary}")
+        placeholder_modalities = ["x", "y"][: model.schema.modality_count]
         for preset in model.presets:
-            lambdas = resolve(
-                {"model": name, "preset": preset, "modalities": [*"xy"[: model.schema.modality_count]]}
-            ).lambdas.model_dump()
-            weights = (
-                f"{term} {'auto' if weight is None else format(weight, 'g')}" for term, weight in lambdas.items()
-            )
-            say(f"  {preset:6} λ: {', '.join(weights)}")
+            config = resolve({"model": name, "preset": preset, "modalities": placeholder_modalities})
+            lambdas = [f"{term} {_format_lambda(weight)}" for term, weight in config.lambdas.model_dump().items()]
+            say(f"  {preset:6} λ: {', '.join(lambdas)}")
     say("An identity of auto is the published weight where both sides have the same channels, and 0 elsewhere.")
 
 
+def _format_lambda(weight: float | None) -> str:
+    return "auto" if weight is None else f"{weight:g}"
+
+
 def needed_weights(workspace: Workspace) -> list[str]:
-    """Those of evaluation and, inside a workspace, those of its runs."""
+    """List the pretrained weights of evaluation and, inside a workspace, those of its runs and its sweep."""
     runs: list[RunConfig] = []
     if (workspace.root / FILE).exists():
-        params = workspace.params
-        runs += [*params.runs.values(), *(params.sweep.heaviest().values() if params.sweep else ())]
-    return list(dict.fromkeys([*WEIGHTS, *(name for config in runs for name in config.pretrained())]))
+        runs += workspace.params.runs.values()
+        if sweep := workspace.params.sweep:
+            runs += sweep.with_largest_lambdas().values()
+    for_training = [name for config in runs for name in config.pretrained()]
+    return list(dict.fromkeys([*WEIGHTS, *for_training]))
 
 
 def run_download(workspace: Workspace) -> None:

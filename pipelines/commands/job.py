@@ -1,136 +1,48 @@
-"""What `fewpair submit` runs on the cluster: the training and the sweep, into shared storage."""
+"""The entry point of the job that `fewpair submit` starts on a cluster.
+
+The head node may lack fewpair's dependencies, so none is imported until the versions have been compared.
+"""
 
 import logging
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from ...components.errors import UserError, listing
+from ...components.errors import UserError
 from ...components.stored import read_json
+from ..ray.nodes import check_nodes
 from ..ray.versions import compare, versions
 from ..scheduling import worker_environment
 
-SPEC = "job.json"
 
-
-def _inspect_node(location: str, marker: str, expected: dict[str, str]) -> str | None:
-    """What is wrong with the node that this runs on."""
-    if problem := compare(expected, versions()):
-        return problem
-    from ..files.storage import Storage
-
-    storage = Storage(location)
-    try:
-        storage.read(marker)
-        storage.write(marker + ".reply", b"")
-    except (OSError, UserError) as error:
-        return (
-            f"it cannot use the storage {location} ({error}). Set `compute.storage` to a folder or an s3:// prefix "
-            "that every node can read and write, and give the nodes its credentials"
-        )
-    return None
-
-
-def _inspect_nodes(spec: dict[str, Any]) -> list[dict[str, Any]]:
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    gone = ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    inspect = ray.remote(num_cpus=0)(_inspect_node)
-    answers = [
-        inspect.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-            spec["storage"], spec["marker"], spec["versions"]
-        )
-        for node in nodes
-    ]
-    problems, resources = set(), []
-    for node, answer in zip(nodes, answers, strict=True):
-        with suppress(*gone):  # A node that has just died is still listed for a while.
-            if problem := ray.get(answer):
-                problems.add(f"{node['NodeManagerHostname']}: {problem}")
-            resources.append(node["Resources"])
-    if problems:
-        raise UserError(f"the job cannot run on these nodes:{listing(sorted(problems))}")
-    return resources
-
-
-def run_job(spec: dict[str, Any]) -> None:
+def main(spec_file: str) -> None:
+    """Run the job that a JSON file describes. `submit` writes that file."""
+    spec = read_json(Path(spec_file))
     if problem := compare(spec["versions"], versions()):
-        raise UserError(f"the job cannot run on the head node: {problem}")
+        _fail(f"the job cannot run on the head node: {problem}")
+    from ..console import redact
+
+    try:
+        _run(spec)
+    except (UserError, OSError) as error:
+        _fail(redact(str(error)))
+
+
+def _run(spec: dict[str, Any]) -> None:
+    """Connect to the cluster, check its nodes, and train."""
     import ray
 
     environment = {"env_vars": worker_environment()}
     ray.init(address="auto", log_to_driver=False, logging_level=logging.ERROR, runtime_env=environment)
-    resources = _inspect_nodes(spec)
+    resources = check_nodes(spec["storage"], spec["marker"], spec["versions"])
+    from .job_training import train_job
 
-    from ...components.models.table import restore
-    from ..files.storage import Storage
-    from ..ray.capacity import check_memory_on_cluster
-    from ..ray.placement import Node, Placement, place, place_trials, slots
-    from ..runs.inputs import Inputs
-    from ..runs.planning import RunContext
-    from ..runs.work import TrainingRun
-    from ..settings.params import Compute, Sweep
-    from ..settings.sweep import SweepConfig
-    from ..stages.sweep import fit_sweep, search_on_ray
-    from ..stages.train import train_on_ray
-    from ..sweep.search import Search
-    from ..tracking.tracker import Tracker
-
-    nodes = [Node(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in resources]
-    inputs = Inputs(spec["data_hash"], weights=tuple(spec["weights"]))
-    context = RunContext(inputs, Storage(spec["storage"]), Compute(**spec["compute"]))
-    context.storage.remove(spec["marker"].rpartition("/")[0])  # This job's own probe.
-    try:
-        tracker = Tracker.open(spec["tracking"], Path("mlflow").resolve(), spec["tags"]) if spec["tracking"] else None
-    except UserError as error:
-        raise UserError(
-            f"the head node cannot reach the tracking server; give an address that it can. {error}"
-        ) from None
-    planned = (context.plan(name, restore(settings)) for name, settings in spec["runs"].items())
-    works = {work.fingerprint: work for work in planned}.values()  # Two names for the same work train it once.
-    placed = [(work, place(context.compute, work.config.batch_size, nodes)) for work in works if not work.finished]
-    if spec["sweep"]:
-        runs = {name: restore(settings) for name, settings in spec["sweep"]["runs"].items()}
-        sweep = Sweep(SweepConfig(**spec["sweep"]["settings"]), runs, {})
-        for name, config in sweep.heaviest().items():
-            trial, _ = place_trials(context.compute, [config.batch_size], 1, nodes)
-            check_memory_on_cluster(context.plan(f"sweep of {name}", config.changed({"pairs": "all"})), trial)
-        search = Search(sweep, context)
-        fit = fit_sweep(search, context, nodes)
-
-    at_once = min((slots(placement, nodes) // placement.workers for _, placement in placed), default=1)
-
-    def train(work: TrainingRun, placement: Placement) -> None:
-        with work.claim():
-            if not work.finished:
-                check_memory_on_cluster(work, placement)
-                train_on_ray(work, placement, tracked[work.name])
-
-    with ThreadPoolExecutor(at_once) as pool:
-        tracked = {work.name: tracker.run(work.name, work.fingerprint) if tracker else None for work, _ in placed}
-        outcomes = [(work, pool.submit(train, work, where)) for work, where in placed]
-    problems = [f"{work.name}: {cause}" for work, outcome in outcomes if (cause := outcome.exception())]
-    for work, _ in placed:
-        if work.finished and (run := tracked[work.name]):
-            run.catch_up(work)
-    if spec["sweep"] and not search.done:
-        search_on_ray(sweep, search, fit, tracker)
-        problems += search.faults
-    if problems:
-        raise UserError(f"some work failed:{listing(problems)}")
+    train_job(spec, resources)
 
 
-def main() -> None:
-    from ..console import redact
-
-    try:
-        run_job(read_json(Path(SPEC)))
-    except (UserError, OSError) as error:
-        sys.stdout.flush()
-        print(f"Error: {redact(str(error))}", file=sys.stderr, flush=True)
-        os._exit(1)
+def _fail(message: str) -> NoReturn:
+    """End at once, without waiting for Ray's threads. The client looks for the last `Error: ` in the log."""
+    sys.stdout.flush()
+    print(f"Error: {message}", file=sys.stderr, flush=True)
+    os._exit(1)

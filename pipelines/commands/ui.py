@@ -14,11 +14,15 @@ from ..console import say
 from ..settings.workspace import Workspace
 from ..tracking.tracker import QUIET_MLFLOW, Tracker, chosen_uri
 
-_HOST, _USUAL_PORT = "127.0.0.1", 5000
+_HOST = "127.0.0.1"
+_USUAL_PORT = 5000
+_ANY_PORT = 0
 
 
 def _free_port(wanted: int | None) -> int:
-    for port in (_USUAL_PORT, 0) if wanted is None else (wanted,):
+    """Return `wanted` if it is free. Without one, return MLflow's usual port or else any free one."""
+    candidates = [_USUAL_PORT, _ANY_PORT] if wanted is None else [wanted]
+    for port in candidates:
         with suppress(OSError), socket.create_server((_HOST, port)) as probe:
             return int(probe.getsockname()[1])
     raise UserError(f"port {wanted} is taken; choose another, or leave --port out")
@@ -30,6 +34,7 @@ def _listening(port: int) -> bool:
 
 
 def _show(base: str, tracker: Tracker, browser: bool) -> None:
+    """Print the address of the experiment's runs, and open it if `browser` is set."""
     url = f"{base.rstrip('/')}/#/experiments/{tracker.experiment}/runs?workflowType=machine_learning"
     say(f"The dashboard is at {url}")
     if browser:
@@ -37,8 +42,10 @@ def _show(base: str, tracker: Tracker, browser: bool) -> None:
 
 
 def run_ui(workspace: Workspace, port: int | None, browser: bool) -> None:
+    """Show the user's own tracking server, or else serve the database until Ctrl-C."""
     tracker = Tracker.of(workspace)
-    if (uri := chosen_uri(workspace)) and uri.startswith("http"):
+    uri = chosen_uri(workspace)
+    if uri and uri.startswith("http"):
         _show(tracker.client.tracking_uri, tracker, browser)
         return
     port = _free_port(port)

@@ -1,4 +1,4 @@
-"""Replace outputs whole or not at all, and take snapshots of them."""
+"""Replace files and folders atomically, and take snapshots of folders."""
 
 import os
 import shutil
@@ -18,24 +18,25 @@ _GITIGNORE = "# A scratch folder of fewpair's.\n*\n"
 
 @contextmanager
 def scratch_beside(path: Path) -> Iterator[Path]:
-    """A hidden temporary folder on the same disk as `path`. Those that killed processes left there are removed."""
+    """Yield a hidden temporary folder on the same disk as `path`. Remove any that killed processes left there."""
     from filelock import FileLock, Timeout
 
     prefix = f".{path.name}-"
     path.parent.mkdir(parents=True, exist_ok=True)
     for other in path.parent.iterdir():
-        if other.name.startswith(prefix) and _is_marked(other):
+        if other.name.startswith(prefix) and _is_scratch_folder(other):
             with suppress(Timeout, OSError), FileLock(other / _IN_USE, timeout=0):
                 shutil.rmtree(other)
     with (
         tempfile.TemporaryDirectory(dir=path.parent, prefix=prefix, ignore_cleanup_errors=True) as scratch,
         FileLock(Path(scratch, _IN_USE)),
     ):
-        Path(scratch, ".gitignore").write_text(_GITIGNORE)  # Only now, so that no other process takes it for stale.
+        # The folder is marked only once it is locked, so that no other process takes it for stale.
+        Path(scratch, ".gitignore").write_text(_GITIGNORE)
         yield Path(scratch)
 
 
-def _is_marked(folder: Path) -> bool:
+def _is_scratch_folder(folder: Path) -> bool:
     try:
         return (folder / ".gitignore").read_bytes() == _GITIGNORE.encode()
     except OSError:
@@ -44,7 +45,7 @@ def _is_marked(folder: Path) -> bool:
 
 @contextmanager
 def replacing(folder: Path, internal: bool = False) -> Iterator[Path]:
-    """An empty folder that takes the place of `folder` only if all goes well.
+    """Yield an empty folder, which replaces `folder` if the block succeeds.
 
     It refuses to replace files that fewpair did not write, unless the folder is `internal`: a cache, not an output.
     """
@@ -71,19 +72,19 @@ def replace_file(path: Path, content: bytes) -> None:
 
 @contextmanager
 def snapshot(folder: Path) -> Iterator[Path]:
-    """The files of a flat folder as they are now, whatever replaces it later. They are hard links if possible."""
+    """Yield a copy of a flat folder that stays as it is if the folder is replaced. It uses hard links if it can."""
     folder = folder.resolve()
     with scratch_beside(folder) as scratch:
         copy = scratch / "snapshot"
         while True:
-            identity = folder.stat().st_ino
+            inode = folder.stat().st_ino
             copy.mkdir()
             for path in filter(Path.is_file, folder.iterdir()):
                 try:
                     os.link(path.resolve(), copy / path.name)
                 except OSError:  # The file system has no hard links, or DVC's cache is on another one.
                     shutil.copyfile(path, copy / path.name)
-            if folder.stat().st_ino == identity:  # Otherwise it was replaced midway.
+            if folder.stat().st_ino == inode:  # Otherwise it was replaced midway.
                 break
             shutil.rmtree(copy)
         yield copy

@@ -1,4 +1,4 @@
-"""Locks in storage, so that two processes never do the same work at once, even from two workspaces or machines."""
+"""Locks in storage, so that two processes never train the same run at once, even from two workspaces or machines."""
 
 import random
 import threading
@@ -12,28 +12,30 @@ from filelock import FileLock, Timeout
 from ..console import warn
 from .storage import Storage
 
-RENEW_SECONDS, EXPIRE_SECONDS = 5.0, 60.0
+RENEW_SECONDS = 5.0
+EXPIRE_SECONDS = 60.0
 
 
 @contextmanager
 def exclusive(storage: Storage, key: str, name: str) -> Iterator[None]:
-    """Wait until no other process holds `key`, and hold it. `name` is what to call the work meanwhile."""
+    """Wait until no other process holds `key`, and hold it for the block. `name` is for the message while waiting."""
 
-    def announce() -> None:
+    def on_wait() -> None:
         warn(f"Another process is already at work on {name}. Waiting for it to end.")
 
     hold = _file_lock if storage.is_local else _lease
-    with hold(storage, f"locks/{key}", announce):
+    with hold(storage, f"locks/{key}", on_wait):
         yield
 
 
 @contextmanager
-def _file_lock(storage: Storage, key: str, announce: Callable[[], None]) -> Iterator[None]:
+def _file_lock(storage: Storage, key: str, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Hold a lock of the file system, which ends with its process."""
     lock = FileLock(storage.path(key))
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        announce()
+        on_wait()
         lock.acquire()
     try:
         yield
@@ -42,18 +44,22 @@ def _file_lock(storage: Storage, key: str, announce: Callable[[], None]) -> Iter
 
 
 @contextmanager
-def _lease(storage: Storage, key: str, announce: Callable[[], None]) -> Iterator[None]:
-    """An object store has no locks. So the holder keeps rewriting a file, which expires once it stops changing."""
-    own, released = f"{key}/{uuid.uuid4().hex}", threading.Event()
+def _lease(storage: Storage, key: str, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Hold a lease in an object store, which has no locks.
+
+    The holder keeps rewriting a file under `key`. The lease expires once that file stops changing.
+    """
+    own_file = f"{key}/{uuid.uuid4().hex}"
+    released = threading.Event()
 
     def renew() -> None:
         while not released.wait(RENEW_SECONDS):
             with suppress(OSError):
-                storage.write(own, uuid.uuid4().bytes)
+                storage.write(own_file, uuid.uuid4().bytes)
 
     renewer = threading.Thread(target=renew, daemon=True)
     try:
-        _acquire_lease(storage, key, own, announce)
+        _acquire_lease(storage, key, own_file, on_wait)
         renewer.start()
         yield
     finally:
@@ -61,18 +67,22 @@ def _lease(storage: Storage, key: str, announce: Callable[[], None]) -> Iterator
         with suppress(OSError, RuntimeError):
             renewer.join()
         with suppress(OSError):
-            storage.remove_file(own)
+            storage.remove_file(own_file)
 
 
-def _acquire_lease(storage: Storage, key: str, own: str, announce: Callable[[], None]) -> None:
-    """Write `own`, and keep it if it is the only file there. Two that write together both step back and try again."""
-    first_seen: dict[tuple[str, bytes], float] = {}
+def _acquire_lease(storage: Storage, key: str, own_file: str, on_wait: Callable[[], None]) -> None:
+    """Write `own_file`, and keep it once it is the only file under `key`.
+
+    Two processes that write at the same time both remove their files, and try again after a random wait.
+    """
+    first_seen: dict[tuple[str, bytes], float] = {}  # When each other file was first seen with each content.
     while True:
-        storage.write(own, b"")
-        others = [path for name in storage.files(key) if (path := f"{key}/{name}") != own]
+        storage.write(own_file, b"")
+        paths = [f"{key}/{name}" for name in storage.files(key)]
+        others = [path for path in paths if path != own_file]
         if not others:
             return
-        storage.remove_file(own)
+        storage.remove_file(own_file)
         had_seen_any = bool(first_seen)
         for other in others:
             with suppress(OSError):  # It was released meanwhile.
@@ -80,5 +90,5 @@ def _acquire_lease(storage: Storage, key: str, own: str, announce: Callable[[], 
                 if time.monotonic() - since > EXPIRE_SECONDS:
                     storage.remove_file(other)
         if first_seen and not had_seen_any:
-            announce()
+            on_wait()
         time.sleep(random.uniform(0.2, 0.6) * RENEW_SECONDS)

@@ -6,26 +6,13 @@ That holds wherever the folder came from, such as `dvc pull` or a copy.
 
 import json
 import os
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...components.errors import UserError, listing
 
-if TYPE_CHECKING:
-    from ..settings.workspace import Workspace
-
 _FILE_MANAGER_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 _HEAD_BYTES = 2**16
-
-
-def check_outputs(workspace: "Workspace", runs: Iterable[str]) -> None:
-    """Raise `UserError` if any stage of these runs would replace a file that fewpair did not write."""
-    paths = [workspace.shards, workspace.judge, workspace.sweep, workspace.report]
-    for run in runs:
-        paths.append(workspace.evaluations / run)
-        paths += [workspace.results / run / name for name in ("model", "run.json", "history.csv", "metrics.json")]
-    check_replaceable(*paths)
 
 
 def check_replaceable(*outputs: Path) -> None:
@@ -39,6 +26,7 @@ def check_replaceable(*outputs: Path) -> None:
 
 
 def _foreign_files(output: Path) -> list[Path]:
+    """List the files in an output, which may be a file or a folder, that fewpair did not write."""
     if not output.is_dir():
         return [output] if output.exists() and not _is_result_file(output) else []
     own = _described_files(output)
@@ -50,7 +38,7 @@ def _foreign_files(output: Path) -> list[Path]:
 
 
 def _described_files(folder: Path) -> set[Path]:
-    """The files that the description in an output folder accounts for."""
+    """Return the files that the JSON description in an output folder accounts for."""
     names: list[str] = []
     if manifest := _json_with(folder / "manifest.json", "format", "modalities", "splits"):
         names += ["manifest.json", "settings.json", "hold_out.json"]
@@ -66,12 +54,14 @@ def _described_files(folder: Path) -> set[Path]:
     own = {folder / name for name in names}
     if sweep := _json_with(folder / "summary.json", "data_hash", "runs", "trials"):
         own |= {folder / name for name in ("summary.json", "trials.csv", "best.yaml")}
-        for model in filter(None, (trial["model_folder"] for trial in sweep["trials"])):
-            own |= _described_files(folder / model)
+        for trial in sweep["trials"]:
+            if trial["model_folder"]:
+                own |= _described_files(folder / trial["model_folder"])
     return own
 
 
 def _is_result_file(path: Path) -> bool:
+    """Return whether a record, metrics file, history or report has the content that fewpair gives it."""
     if path.name == "run.json":
         return bool(_json_with(path, "fingerprint", "data_hash", "settings"))
     if path.name == "metrics.json":
@@ -85,7 +75,7 @@ def _is_result_file(path: Path) -> bool:
 
 
 def _json_with(path: Path, *keys: str) -> dict[str, Any] | None:
-    """The JSON object in a file, if there is one and it has these keys."""
+    """Return the JSON object in a file, or None unless there is one with all these keys."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError):

@@ -13,6 +13,8 @@ from ...components.errors import UserError
 
 @dataclass(frozen=True)
 class Storage:
+    """Files by key, where a key is a path below `location`."""
+
     location: str
     """An absolute path, or a URI that pyarrow knows."""
 
@@ -21,6 +23,7 @@ class Storage:
 
     @cached_property
     def _opened(self) -> tuple[fs.FileSystem, str]:
+        """The file system, and the path of `location` in it."""
         if "://" not in self.location:
             return fs.LocalFileSystem(), self.location
         try:
@@ -44,7 +47,7 @@ class Storage:
         return bool(self.system.get_file_info(self.path(key)).type != fs.FileType.NotFound)
 
     def files(self, key: str) -> list[str]:
-        """The files below a key, relative to it."""
+        """List the files below a key, relative to it. Files that are still being written are left out."""
         found = self.system.get_file_info(fs.FileSelector(self.path(key), allow_not_found=True, recursive=True))
         names = (info.path.removeprefix(self.path(key) + "/") for info in found if info.is_file)
         return sorted(name for name in names if not name.endswith(".partial"))
@@ -54,22 +57,25 @@ class Storage:
             return bytes(stream.read())
 
     def write(self, key: str, content: bytes | Path) -> None:
-        """Readers see all of the file or none of it."""
+        """Write bytes, or copy a local file. Readers see all of the file or none of it."""
         target = self.path(key)
-        written = f"{target}.{uuid.uuid4().hex}.partial" if self.is_local else target
-        if self.is_local:
-            self.system.create_dir(str(Path(target).parent))
+        if not self.is_local:  # An object store shows a file only once it is whole.
+            self._write_to(target, content)
+            return
+        self.system.create_dir(str(Path(target).parent))
+        partial = f"{target}.{uuid.uuid4().hex}.partial"
         try:
-            if isinstance(content, Path):
-                fs.copy_files(str(content.resolve()), written, fs.LocalFileSystem(), self.system)
-            else:
-                with self.system.open_output_stream(written, compression=None) as stream:
-                    stream.write(content)
-            if self.is_local:
-                self.system.move(written, target)
+            self._write_to(partial, content)
+            self.system.move(partial, target)
         finally:
-            if self.is_local:
-                Path(written).unlink(missing_ok=True)
+            Path(partial).unlink(missing_ok=True)
+
+    def _write_to(self, path: str, content: bytes | Path) -> None:
+        if isinstance(content, Path):
+            fs.copy_files(str(content.resolve()), path, fs.LocalFileSystem(), self.system)
+        else:
+            with self.system.open_output_stream(path, compression=None) as stream:
+                stream.write(content)
 
     def upload(self, folder: Path, key: str) -> None:
         for path in sorted(path for path in folder.rglob("*") if path.is_file()):
@@ -84,5 +90,6 @@ class Storage:
         self.system.delete_file(self.path(key))
 
     def remove(self, key: str) -> None:
+        """Remove a folder with all its files, if it exists."""
         if self.exists(key):
             self.system.delete_dir(self.path(key))

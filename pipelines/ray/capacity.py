@@ -8,23 +8,29 @@ from ...components.errors import UserError
 from ...components.memory import machine_memory
 from ...components.models.config import RunConfig
 from ...components.training.footprint import footprint
-from ..runs.work import TrainingRun
+from ..runs.run import TrainingRun
 from .placement import Placement
 
 
 def check_memory(config: RunConfig, shards: Path, placement: Placement, workers_here: int | None = None) -> None:
-    """Raise `UserError` if the run is sure not to fit on this machine. Unset, `workers_here` is all its workers.
+    """Raise `UserError` if the run is sure not to fit on this machine.
 
-    It allocates no weights, so call it before anything builds the model.
+    `workers_here` is how many of the run's workers share this machine's memory; by default all do.
+    The check allocates no weights, so call it before anything builds the model.
     """
     if placement.gpu:
-        copies, where = 1, "the GPU"
+        where = "the GPU"
         capacity = max(torch.cuda.get_device_properties(gpu).total_memory for gpu in range(torch.cuda.device_count()))
-        if config.precision == "auto":  # The smaller of the two that the GPU might choose.
+        copies = 1
+        if config.precision == "auto":  # Assume the smaller of the two precisions that the GPU might choose.
             config = config.changed({"precision": "bf16"})
     else:
-        copies, where, capacity = workers_here or placement.workers, "this machine", machine_memory()
-    weights, activations = (copies * part for part in footprint(config, shards, config.batch_size // placement.workers))
+        where = "this machine"
+        capacity = machine_memory()
+        copies = workers_here or placement.workers
+    weights, activations = footprint(config, shards, config.batch_size // placement.workers)
+    weights *= copies
+    activations *= copies
     if weights + activations <= capacity:
         return
     fix = "make the networks narrower" if weights > activations else "lower `batch_size`, `size` or `crop`"
@@ -34,18 +40,18 @@ def check_memory(config: RunConfig, shards: Path, placement: Placement, workers_
     )
 
 
-def check_memory_on_cluster(work: TrainingRun, placement: Placement) -> None:
-    """The same check, on a node that has what one worker asks for. Ray must be running."""
+def check_memory_on_cluster(run: TrainingRun, placement: Placement) -> None:
+    """Run `check_memory` on a node that has the resources of one worker. Ray must be running."""
     import ray
 
-    task = ray.remote(num_cpus=placement.cpus, num_gpus=int(placement.gpu), max_calls=1)(_check_node)
-    if problem := ray.get(task.remote(work, placement)):
-        raise UserError(f"{work.name}: on the cluster, {problem}")
+    task = ray.remote(num_cpus=placement.cpus, num_gpus=int(placement.gpu), max_calls=1)(_memory_problem)
+    if problem := ray.get(task.remote(run, placement)):
+        raise UserError(f"{run.name}: on the cluster, {problem}")
 
 
-def _check_node(work: TrainingRun, placement: Placement) -> str | None:
+def _memory_problem(run: TrainingRun, placement: Placement) -> str | None:
     try:
-        check_memory(work.config, work.inputs.localise(work.storage), placement, workers_here=1)
+        check_memory(run.config, run.inputs.localise(run.storage), placement, workers_here=1)
     except UserError as error:
         return str(error)
     return None

@@ -1,4 +1,4 @@
-"""A Ray cluster of one machine that lasts for one command, listens on loopback alone and calls nowhere."""
+"""A Ray cluster on this machine that lasts for one command. It listens on loopback and contacts no other host."""
 
 import logging
 import os
@@ -18,6 +18,7 @@ from ..scheduling import worker_environment
 
 _LONGEST_TEMP_PATH = 24
 """Ray puts Unix sockets, whose paths are limited, deep inside its temporary folder."""
+_OBJECT_STORE_BYTES = 128 * 2**20
 
 QUIET_RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -28,22 +29,22 @@ QUIET_RAY = {
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """The variables that keep a Ray node on this machine to itself. `home` is an empty folder that it may write in.
+    """Return the variables that keep a Ray node on loopback. `home` is an empty folder for Ray.
 
     Ray's head asks the Azure, GCP and AWS metadata services where it runs unless its home has a bootstrap file, and no
-    setting stops that. So it gets a home of its own, with pointers back to what workers need from the real one.
+    setting stops that. So it gets a home of its own, and variables lead workers to what they need from the real one.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     real = Path.home()
-    pointers = {
+    real_paths = {
         "XDG_CACHE_HOME": str(real / ".cache"),
         "PYTHONUSERBASE": site.getuserbase(),
         "AWS_CONFIG_FILE": str(real / ".aws" / "config"),
         "AWS_SHARED_CREDENTIALS_FILE": str(real / ".aws" / "credentials"),
     }
     return {
-        **{name: os.environ.get(name, value) for name, value in pointers.items()},
+        **{name: os.environ.get(name, value) for name, value in real_paths.items()},
         **QUIET_RAY,
         "HOME": str(home),
         "RAY_AUTH_MODE": "token",
@@ -54,8 +55,11 @@ def private_environment(home: Path) -> dict[str, str]:
     }
 
 
-def _plain_python(scratch: Path) -> str:
-    """This interpreter by a path with no spaces. Ray hands the path to a shell unquoted, and then waits for ever."""
+def _python_without_spaces(scratch: Path) -> str:
+    """Return a path to this interpreter that needs no quoting.
+
+    Ray passes the path to a shell unquoted, and waits for ever if that fails.
+    """
     if shlex.quote(sys.executable) == sys.executable:
         return sys.executable
     (scratch / "env").symlink_to(Path(sys.executable).parents[1])
@@ -64,19 +68,21 @@ def _plain_python(scratch: Path) -> str:
 
 @contextmanager
 def embedded_ray(cpus: int = 0, worker_cpus: int = 1) -> Iterator[None]:
-    """Ray reads its settings when it is imported, so import whatever uses it inside this block.
+    """Start Ray for the length of the block. Import whatever uses Ray inside the block.
 
-    It offers `cpus` CPUs, or the machine's if those are more. `worker_cpus` is how many each worker trains on.
+    Ray reads its settings when it is imported, so an earlier import is an error.
+    The cluster offers `cpus` CPUs, or the machine's if those are more. `worker_cpus` is how many each worker trains on.
     """
     if "ray" in sys.modules:
         raise RuntimeError("Ray was imported before its environment was set, and would listen beyond loopback")
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="fp-", dir=parent, ignore_cleanup_errors=True) as scratch:
-        real_home, real_python = str(Path.home()), sys.executable
-        sys.executable = _plain_python(Path(scratch))
+        real_home = str(Path.home())
+        real_python = sys.executable
+        sys.executable = _python_without_spaces(Path(scratch))
         os.environ.update(private_environment(Path(scratch)))
         os.environ.update(worker_environment(one_worker_on_all_cores=worker_cpus == cores() > 1))
-        on_notice = signal.getsignal(signal.SIGTERM)
+        sigterm_handler = signal.getsignal(signal.SIGTERM)
         import ray
 
         try:
@@ -84,13 +90,13 @@ def embedded_ray(cpus: int = 0, worker_cpus: int = 1) -> Iterator[None]:
                 address="local",
                 num_cpus=max(cores(), cpus),
                 include_dashboard=False,
-                object_store_memory=128 * 2**20,
+                object_store_memory=_OBJECT_STORE_BYTES,
                 logging_level=logging.ERROR,
                 log_to_driver=False,
                 _temp_dir=scratch,
             )
             os.environ["HOME"] = real_home
-            signal.signal(signal.SIGTERM, on_notice)  # Ray's own takes a notice for a crash.
+            signal.signal(signal.SIGTERM, sigterm_handler)  # Ray's own handler treats SIGTERM as a crash.
             yield
         finally:
             ray.shutdown()

@@ -1,4 +1,4 @@
-"""Ray's calls run in the background, so that the driver can have the workers save when it is told to stop."""
+"""Stop cleanly on Ctrl-C. Ray's blocking calls run in the background, so the driver can ask workers to save."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
@@ -6,13 +6,13 @@ from threading import Thread
 
 from ..console import warn
 from ..runs.checkpoints import Checkpoints
-from ..runs.work import TrainingRun
+from ..runs.run import TrainingRun
 
 _SECONDS_TO_SAVE = 60
 
 
 def in_background(function: Callable[[], object]) -> Future[object]:
-    """On a daemon thread, so that Ctrl-C reaches the caller and nothing waits for the function."""
+    """Call a function on a daemon thread, so that Ctrl-C reaches the caller and exit does not wait for it."""
     future: Future[object] = Future()
 
     def run() -> None:
@@ -25,14 +25,14 @@ def in_background(function: Callable[[], object]) -> Future[object]:
     return future
 
 
-def save_and_stop(works: Sequence[TrainingRun], outcome: Future[object]) -> None:
-    """`outcome` is done once all their workers have returned."""
+def save_and_stop(runs: Sequence[TrainingRun], outcome: Future[object]) -> None:
+    """Ask the runs' workers to save a checkpoint and return. Wait for `outcome`, which ends when they have."""
     warn("Saving a checkpoint. Press Ctrl-C again to stop without it.")
-    requests = [Checkpoints(work.storage, work.fingerprint) for work in works]
+    all_checkpoints = [Checkpoints(run.storage, run.fingerprint) for run in runs]
     try:
-        for checkpoints in requests:
+        for checkpoints in all_checkpoints:
             checkpoints.interrupt()
         wait([outcome], _SECONDS_TO_SAVE)
     finally:
-        for checkpoints in requests:
+        for checkpoints in all_checkpoints:
             checkpoints.withdraw_interrupt()

@@ -1,9 +1,10 @@
-"""Run a piece of work on Ray Train's workers, and pass their reports to the driver."""
+"""Train a run on Ray Train's workers, and pass their events to the driver."""
 
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,22 +25,43 @@ from ...components.training.meter import Diverged
 from ..console import warn
 from ..files.storage import Storage
 from ..runs.checkpoints import Checkpoints
-from ..runs.work import Event, TrainingRun
+from ..runs.history import OnEvent
+from ..runs.progress import TrainingBar
+from ..runs.run import Event, TrainingRun
+from ..runs.worker import run_worker
+from ..tracking.tracked_run import TrackedRun
 from .placement import Placement
 from .stopping import in_background, save_and_stop
 
 _ATTEMPTS = 3
-"""Failures in a row, with no new step between them."""
+"""A run is given up after this many failures with no new step between them."""
+
+
+def train_on_ray(run: TrainingRun, placement: Placement, tracked: TrackedRun | None) -> None:
+    """Train a run, showing its progress and logging it to MLflow. Ray must be running."""
+    tracking = tracked.running(run) if tracked else nullcontext()
+    with tracking, TrainingBar(run.name) as bar:
+
+        def on_event(event: Event) -> None:
+            bar.show(event)
+            if tracked:
+                tracked.follow([event])
+
+        run_workers(run, placement, on_event)
 
 
 class _NoRendezvous(Backend):
+    """A Ray Train backend that sets up no process group."""
+
     share_cuda_visible_devices = True
 
 
 @dataclass
 class _OneMachine(TorchConfig):
-    """For a cluster on loopback. It leaves the process group to the workers, who meet through a file: PyTorch's TCP
-    store would listen on all addresses, and ask the DNS about its clients."""
+    """The configuration for a cluster on loopback, where the workers form their process group through a file.
+
+    PyTorch's TCP store would listen on all addresses, and look its clients up in the DNS.
+    """
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -47,8 +69,11 @@ class _OneMachine(TorchConfig):
 
 
 @contextmanager
-def scratch_run(storage: Storage) -> Iterator[dict[str, Any]]:
-    """A fresh place for Ray's own files. Resuming rests on fingerprints, so none of them is needed afterwards."""
+def scratch_location(storage: Storage) -> Iterator[dict[str, Any]]:
+    """Yield `RunConfig` arguments that put Ray's own files in a temporary place in storage.
+
+    Runs resume from the checkpoints under their fingerprints, so none of Ray's files is needed afterwards.
+    """
     name = uuid.uuid4().hex
     try:
         yield {"name": name, "storage_filesystem": storage.system, "storage_path": storage.path("ray")}
@@ -57,43 +82,63 @@ def scratch_run(storage: Storage) -> Iterator[dict[str, Any]]:
             storage.remove(f"ray/{name}")
 
 
-def fit(
-    work: TrainingRun,
-    placement: Placement,
-    on_event: Callable[[Event], None],
-) -> None:
-    """Workers that die are replaced, and go on from the last checkpoint."""
-    # The queue lives beside the driver, so that losing a worker's node does not lose it.
+def run_workers(run: TrainingRun, placement: Placement, on_event: OnEvent) -> None:
+    """Start the run's workers, and pass on their events until they return.
+
+    If a worker dies, all are started again from the last checkpoint. Ray's own retries are not used, since they would
+    repeat errors that no retry can fix, such as a loss that is not finite.
+    """
+    # The queue is on the driver's node, so that it survives the loss of a worker's node.
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     events = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
-    arguments = {"work": work, "events": events, "placement": placement}
-    failures = furthest = 0
-    Checkpoints(work.storage, work.fingerprint).withdraw_interrupt()
+    arguments = {"run": run, "events": events, "placement": placement}
+    failures = 0
+    furthest_step = 0
+    Checkpoints(run.storage, run.fingerprint).withdraw_interrupt()
     try:
         while True:
-            with scratch_run(work.storage) as location:
+            with scratch_location(run.storage) as location:
                 outcome = in_background(_trainer(arguments, placement, location).fit)
                 try:
-                    while not (outcome.done() and events.empty()):
-                        with suppress(Empty):
-                            on_event(event := Event(*events.get(timeout=0.5)))
-                            failures, furthest = (0, event.step) if event.step > furthest else (failures, furthest)
+                    for event in _receive(events, outcome):
+                        on_event(event)
+                        if event.step > furthest_step:
+                            furthest_step = event.step
+                            failures = 0
                 except (KeyboardInterrupt, SystemExit):
-                    if furthest:
-                        save_and_stop([work], outcome)
+                    if furthest_step > 0:
+                        save_and_stop([run], outcome)
                     raise
-            if (error := outcome.exception()) is None:
+            error = outcome.exception()
+            if error is None:
                 return
-            # Ray's own retries would repeat faults that no retry mends, such as a loss that is not finite.
-            for cause in getattr(error, "worker_failures", {}).values():
-                if isinstance(cause, UserError):
-                    raise (Diverged if isinstance(cause, Diverged) else UserError)(str(cause))
-            if (failures := failures + 1) == _ATTEMPTS:
-                raise UserError(f"{work.name} failed {_ATTEMPTS} times in a row. The last cause:\n{error}")
+            _raise_user_error(error)
+            failures += 1
+            if failures == _ATTEMPTS:
+                raise UserError(f"{run.name} failed {_ATTEMPTS} times in a row. The last cause:\n{error}")
             cause = str(error).strip().splitlines()[-1][:300]
-            warn(f"A worker failed. {work.name} goes on from its last checkpoint once there is room. {cause}")
+            warn(f"A worker failed. {run.name} goes on from its last checkpoint once there is room. {cause}")
     finally:
         events.shutdown(force=True)
+
+
+def _receive(events: Queue, outcome: Future[object]) -> Iterator[Event]:
+    """Yield events until the workers have returned and the queue is empty."""
+    while not (outcome.done() and events.empty()):
+        try:
+            fields = events.get(timeout=0.5)
+        except Empty:
+            continue
+        yield Event(*fields)
+
+
+def _raise_user_error(error: BaseException) -> None:
+    """If a worker failed with a `UserError`, raise it here without Ray's traceback."""
+    for cause in getattr(error, "worker_failures", {}).values():
+        if isinstance(cause, Diverged):
+            raise Diverged(str(cause))
+        if isinstance(cause, UserError):
+            raise UserError(str(cause))
 
 
 def _trainer(arguments: dict[str, Any], placement: Placement, location: dict[str, Any]) -> TorchTrainer:
@@ -109,8 +154,10 @@ def _trainer(arguments: dict[str, Any], placement: Placement, location: dict[str
 
 
 def _train_on_worker(arguments: dict[str, Any]) -> None:
+    """Set up this worker's threads, device and process group, and train."""
     placement: Placement = arguments["placement"]
-    rank, workers = ray.train.get_context().get_world_rank(), placement.workers
+    rank = ray.train.get_context().get_world_rank()
+    workers = placement.workers
     torch.set_num_threads(placement.cpus)
     if workers > 1 and not dist.is_initialized():
         path = Path(tempfile.gettempdir(), f"fewpair-{uuid.uuid4().hex}")
@@ -119,8 +166,8 @@ def _train_on_worker(arguments: dict[str, Any]) -> None:
     device = ray.train.torch.get_device() if placement.gpu else torch.device("cpu")
     if placement.gpu:
         torch.cuda.set_device(device)
-    # Events travel as plain tuples, which spares the queue's process from importing PyTorch.
-    arguments["work"].run(device, lambda event: arguments["events"].put(tuple(event)), rank, workers)
+    # Events are sent as plain tuples, so that the queue's process imports nothing of ours.
+    run_worker(arguments["run"], device, lambda event: arguments["events"].put(tuple(event)), rank, workers)
     if workers > 1:
         dist.barrier()
         dist.destroy_process_group()

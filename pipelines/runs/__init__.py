@@ -1,1 +1,1 @@
-"""One training run: its fingerprint, inputs, checkpoints and results."""
+"""One training run: its fingerprint, inputs, worker, checkpoints and stored results."""

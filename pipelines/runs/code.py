@@ -1,4 +1,4 @@
-"""A hash of source code, so that an edit or an upgrade reruns just the stages that it reaches."""
+"""Hash source code, so that an edit or an upgrade reruns only the stages that import the changed code."""
 
 import ast
 import site
@@ -24,21 +24,24 @@ def code_hash(*modules: str) -> str:
     seen: dict[str, str] = {}
     waiting = list(modules)
     while waiting:
-        if (module := waiting.pop()) not in seen:
+        module = waiting.pop()
+        if module not in seen:
             seen[module], imports = _read(module)
             waiting += filter(_is_followed, imports)
     return digest(seen)
 
 
 def _is_followed(module: str) -> bool:
+    """Return whether an imported module counts towards the hash of the module that imports it."""
     top = module.partition(".")[0]
     if top == _PACKAGE:
-        # The table imports every model, and nothing depends on all of them.
-        wanted = module.startswith(f"{_PACKAGE}.components.") and module != _MODEL_TABLE
-    else:
-        wanted = top not in sys.stdlib_module_names
-    path = _file(module) if wanted else None
-    return path is not None and (top == _PACKAGE or not _is_installed(path))
+        # The table imports every model, and no stage depends on all of them.
+        is_component = module.startswith(f"{_PACKAGE}.components.") and module != _MODEL_TABLE
+        return is_component and _source_file(module) is not None
+    if top in sys.stdlib_module_names:
+        return False
+    path = _source_file(module)
+    return path is not None and not _is_installed(path)
 
 
 def _is_installed(path: Path) -> bool:
@@ -46,31 +49,39 @@ def _is_installed(path: Path) -> bool:
     return "site-packages" in path.parts or any(map(path.is_relative_to, libraries))
 
 
-def _file(module: str) -> Path | None:
-    """A module's source file, found without importing it."""
+def _source_file(module: str) -> Path | None:
+    """Find a module's source file without importing it. Return None if it has none."""
     top, *parts = module.split(".")
     if top == _PACKAGE:
         folders = [str(_ROOT)]
-    elif (spec := find_spec(top)) is None:
-        return None
-    elif spec.submodule_search_locations is None:
-        return Path(spec.origin) if not parts and spec.origin and spec.origin.endswith(".py") else None
     else:
+        spec = find_spec(top)
+        if spec is None:
+            return None
+        if spec.submodule_search_locations is None:  # It is a single file, not a package.
+            if not parts and spec.origin and spec.origin.endswith(".py"):
+                return Path(spec.origin)
+            return None
         folders = list(spec.submodule_search_locations)
-    stems = [Path(folder, *parts) for folder in folders]
-    candidates = (path for stem in stems for path in (stem / "__init__.py", stem.with_suffix(".py")))
-    return next((path for path in candidates if path.is_file()), None)
+    for folder in folders:
+        stem = Path(folder, *parts)
+        for path in (stem / "__init__.py", stem.with_suffix(".py")):
+            if path.is_file():
+                return path
+    return None
 
 
 class _WithoutDocstrings(ast.NodeTransformer):
+    """Removes docstrings from a syntax tree."""
+
     def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
         return None if isinstance(node.value, ast.Constant) else node
 
 
 @cache
 def _read(module: str) -> tuple[str, list[str]]:
-    """A module's hash, and the names of the modules that it may import."""
-    path = _file(module)
+    """Return a module's hash, and the names of the modules that it may import."""
+    path = _source_file(module)
     assert path, module
     tree = _WithoutDocstrings().visit(ast.parse(path.read_bytes()))
     package = module if path.name == "__init__.py" else module.rpartition(".")[0]
@@ -78,6 +89,7 @@ def _read(module: str) -> tuple[str, list[str]]:
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+    """Yield the full name of everything that the tree imports. Some may be functions or classes, not modules."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             for alias in node.names:

@@ -1,4 +1,4 @@
-"""Keep a model's weights on disk once for storage, MLflow and DVC's cache, by hard links. None of them edits a file.
+"""Hard links that let storage, MLflow and DVC's cache share one file of weights. None of them edits a file.
 
 The copy in `results` stays a file of its own, since the user may write to it.
 """
@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..files.folders import scratch_beside
-from .work import TrainingRun
+from .run import TrainingRun
 
 
 def link_if_equal(original: Path, copy: Path) -> None:
@@ -22,9 +22,10 @@ def link_if_equal(original: Path, copy: Path) -> None:
                 (scratch / "link").replace(copy)
 
 
-def link_into_dvc_cache(work: TrainingRun, workspace: Path) -> None:
+def link_into_dvc_cache(run: TrainingRun, workspace: Path) -> None:
     """Put finished weights into DVC's cache before DVC copies them there, if DVC is running this stage."""
-    if "DVC_ROOT" not in os.environ or not (original := work.local_weights):
+    original = run.local_weights
+    if "DVC_ROOT" not in os.environ or original is None:
         return
     from dvc.repo import Repo
 

@@ -23,10 +23,11 @@ Identity = dict[str, Any]
 
 
 def settings_and_code(config: RunConfig) -> Identity:
-    """The part of a run's identity that needs no shards.
+    """Return the part of a run's identity that needs no shards.
 
     Unset keys are left out, so a release can add a setting whose default is None without retraining anything.
     """
+    # A user's own model has no version number, so its source code is hashed.
     model = versions.MODELS.get(config.model) or code_hash(MODELS[config.model].__module__)
     return {
         "settings": config.model_dump(mode="json", exclude_none=True),
@@ -41,20 +42,23 @@ class ShardIndex:
     manifest: Manifest
     train: list[Entry]
     val: list[Entry]
-    _known: dict[tuple[Any, ...], dict[str, str]] = field(default_factory=dict)
+    _data_identities: dict[tuple[Any, ...], dict[str, str]] = field(default_factory=dict)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         return cls(Manifest.load(folder), read_index(folder, "train"), read_index(folder, "val"))
 
     def identify(self, config: RunConfig) -> Identity:
+        """Return the identity of a run with these settings on these shards."""
         key = (config.modalities, config.pairs, config.pair_seed, config.unpaired, config.select == "last")
-        if key not in self._known:  # A sweep asks for thousands of runs that see the same scenes.
-            self._known[key] = self._data_seen_by(config)
-        return {**settings_and_code(config), "data": self._known[key]}
+        if key not in self._data_identities:  # A sweep asks for thousands of runs that see the same scenes.
+            self._data_identities[key] = self._data_identity(config)
+        return {**settings_and_code(config), "data": self._data_identities[key]}
 
-    def _data_seen_by(self, config: RunConfig) -> dict[str, str]:
-        manifest, names = self.manifest, config.modalities
+    def _data_identity(self, config: RunConfig) -> dict[str, str]:
+        """Hash each part of the data that the run reads. The keys are stored, and shown in messages."""
+        manifest = self.manifest
+        names = config.modalities
         for name in names:
             if name not in manifest.modalities:
                 raise UserError(f"the shards have no modality '{name}'; run `fewpair prepare` again")
@@ -63,16 +67,18 @@ class ShardIndex:
         def contents(positions: Iterable[int], modalities: Sequence[str]) -> list[Any]:
             return _contents((self.train[position] for position in positions), modalities)
 
-        # A modality with no unpaired images borrows the pairs', which are counted once.
-        own_streams = [name for name in names if selection.unpaired[name] != selection.pairs]
-        unpaired = {name: contents(selection.unpaired[name], [name]) for name in own_streams}
+        # A modality with no unpaired images uses the pairs' images instead, and those are hashed already.
+        with_unpaired = [name for name in names if selection.unpaired[name] != selection.pairs]
+        unpaired = {name: contents(selection.unpaired[name], [name]) for name in with_unpaired}
         groups = [[group, contents(positions, group)] for group, positions in selection.groups.items()]
         validation = [entry for entry in self.val if entry.members.keys() & set(names)]
+        if config.select == "last":  # Validation then has no effect on which weights are kept.
+            validation = []
         encodings = [_without_class_names(manifest.modalities[name]) for name in names]
         return {
             "its pairs": digest(contents(selection.pairs, names)),
             "its unpaired images": digest([unpaired, groups]),
-            "its validation scenes": digest([] if config.select == "last" else _contents(validation, names)),
+            "its validation scenes": digest(_contents(validation, names)),
             "the modalities' classes, ranges or size": digest(
                 [encodings, manifest.size, manifest.originals == "native"]
             ),
@@ -80,11 +86,12 @@ class ShardIndex:
 
 
 def _contents(entries: Iterable[Entry], modalities: Sequence[str]) -> list[Any]:
-    """The length and checksum of each scene's pixels. Names and places in the shards do not count."""
+    """Return the length and checksum of each scene's pixels. Names and offsets in the shards are left out."""
     return [[entry.members[name][1:] if name in entry.members else None for name in modalities] for entry in entries]
 
 
 def _without_class_names(modality: Modality) -> dict[str, Any]:
+    """Return a modality's fields with class ids alone, since renaming a class changes no weights."""
     fields = modality.model_dump(mode="json", exclude_none=True)
     if isinstance(modality, Labels):
         fields["classes"] = list(modality.classes)
@@ -92,7 +99,7 @@ def _without_class_names(modality: Modality) -> dict[str, Any]:
 
 
 def changes(before: Identity | None, now: Identity) -> list[str]:
-    """What differs between two runs' identities, in words."""
+    """List what differs between two identities, as phrases for a message."""
     if before is None:
         return ["the version of fewpair"]
     found = [f"`{key}`" for key in _differing_keys(before["settings"], now["settings"])]
@@ -102,6 +109,7 @@ def changes(before: Identity | None, now: Identity) -> list[str]:
 
 
 def _differing_keys(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """List the keys whose values differ. Nested keys are joined by dots."""
     keys = []
     for key in {**before, **now}:
         old, new = before.get(key), now.get(key)

@@ -17,23 +17,27 @@ _STAGED = "staged"
 
 @dataclass(frozen=True)
 class Inputs:
+    """The location of a run's shards and pretrained weights."""
+
     data_hash: str
     shards: Path | None = None
-    """Unset, the shards and weights are in storage."""
+    """The shards' folder on this machine. If it is None, the shards and weights are staged in storage."""
     weights: tuple[str, ...] = ()
+    """The names of the pretrained weights to stage."""
 
     def stage(self, storage: Storage) -> None:
-        """Copy to storage whatever is not there yet."""
+        """Copy the shards and weights to storage, unless they are there already."""
         assert self.shards
         if not storage.exists(f"{self._shards_key}.{_STAGED}"):
             storage.upload(self.shards, self._shards_key)
             storage.write(f"{self._shards_key}.{_STAGED}", b"")
         for name in self.weights:
-            if not storage.exists(key := f"weights/{name}/{weights.FILE}"):
+            key = f"weights/{name}/{weights.FILE}"
+            if not storage.exists(key):
                 storage.write(key, weights.fetch(name))
 
     def index(self, storage: Storage) -> ShardIndex:
-        """The shards' manifest and indexes, without copying their archives to this machine."""
+        """Read the shards' manifest and indexes, without copying their archives to this machine."""
         if self.shards:
             return ShardIndex.load(self.shards)
         with tempfile.TemporaryDirectory() as folder:
@@ -43,7 +47,7 @@ class Inputs:
             return ShardIndex.load(Path(folder))
 
     def localise(self, storage: Storage) -> Path:
-        """The shards' folder on this machine. Staged inputs are copied to each node's cache once."""
+        """Return the shards' folder on this machine. Staged inputs are copied to each node's cache once."""
         if self.shards:
             return self.shards
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fewpair")

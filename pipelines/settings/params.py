@@ -25,16 +25,16 @@ T = TypeVar("T")
 FILE = "params.yaml"
 _RESERVED = ("judge", "sweep", "evaluations")
 _LONGEST_NAME = 100
-"""In bytes. A file name has 255, and that of a route holds two names."""
+"""In bytes. A file name may have 255, and a route's file name holds two names."""
 
 
 class Compute(Settings):
-    """Where work runs. None of this is a reason to run a stage again."""
+    """The `compute` section: where runs train. Changing it never makes a stage run again."""
 
     workers: Literal["auto"] | PositiveInt = "auto"
     device: DeviceChoice = "auto"
     storage: str | None = None
-    """A folder or an `s3://` prefix for checkpoints and finished work."""
+    """A folder or an `s3://` prefix for checkpoints and finished runs."""
     tracking: str | None = None
     """An MLflow tracking URI."""
     cache_gb: float = Field(2, gt=0, le=10**6)
@@ -50,6 +50,8 @@ class Compute(Settings):
 
 
 class _Sections(Settings):
+    """The top level of the file, with the runs not yet resolved against their presets."""
+
     data: DataConfig
     compute: Compute = Compute()
     runs: dict[Name, dict[str, Any]] = Field(min_length=1)
@@ -63,8 +65,10 @@ class _Sections(Settings):
     @field_validator("runs", mode="before")
     @classmethod
     def _names_are_text(cls, runs: Any) -> Any:
-        """DVC makes no stages for a key that is not a string, and says nothing."""
-        for name in runs if isinstance(runs, Mapping) else ():
+        """Refuse a name that is not a string, for which DVC would silently make no stages."""
+        if not isinstance(runs, Mapping):
+            return runs
+        for name in runs:
             if not isinstance(name, str):
                 raise ValueError(
                     f"YAML reads the name {shortened(name)} as {type(name).__name__}, not as text, so DVC would skip "
@@ -75,32 +79,36 @@ class _Sections(Settings):
 
 @dataclass(frozen=True)
 class Sweep:
+    """The `sweep` section, with the runs that it names resolved."""
+
     settings: SweepConfig
     runs: dict[str, RunConfig]
-    """The runs that it starts from, with its own `settings` laid over them."""
+    """The runs that it starts from, overridden by its own `settings`."""
     written: dict[str, dict[str, Any]]
-    """The same, as the user would write them."""
+    """The same runs without their presets' defaults, as the user would write them."""
 
     def axes(self, run: str) -> dict[str, Axis]:
-        """The swept λs that this run's model has."""
+        """Return the swept λs that this run's model has."""
         terms = type(self.runs[run].lambdas).model_fields
         return {name: axis for name, axis in self.settings.lambdas.items() if name in terms}
 
-    def heaviest(self) -> dict[str, RunConfig]:
-        """Each run with every swept λ at its largest, and so with every term that any trial has."""
+    def with_largest_lambdas(self) -> dict[str, RunConfig]:
+        """Return each run with every swept λ at its largest, and so with every term that any trial has."""
         return {
             run: config.changed({"lambdas": {name: largest(axis) for name, axis in self.axes(run).items()}})
             for run, config in self.runs.items()
         }
 
     def dump(self) -> dict[str, Any]:
-        """All that decides its results, as JSON."""
+        """Return all settings that decide the sweep's results, as JSON."""
         runs = {name: config.model_dump(mode="json") for name, config in self.runs.items()}
         return {"settings": self.settings.model_dump(mode="json"), "runs": runs}
 
 
 @dataclass(frozen=True)
 class Params:
+    """The checked contents of `params.yaml`."""
+
     data: DataConfig
     compute: Compute
     runs: dict[str, RunConfig]
@@ -120,8 +128,8 @@ class Params:
             sections = parse(_Sections, values, "")
             _check_names(sections.runs, "runs")
             _check_names(sections.data.modalities, "data.modalities")
-            runs = {name: _run(name, settings, sections.data, root) for name, settings in sections.runs.items()}
-            sweep = _sweep(sections.sweep, sections, root) if sections.sweep else None
+            runs = {name: _resolve_run(name, settings, sections.data, root) for name, settings in sections.runs.items()}
+            sweep = _resolve_sweep(sections.sweep, sections, root) if sections.sweep else None
         except UserError as error:
             raise UserError(f"{FILE}: {error}") from None
         return cls(sections.data, sections.compute, runs, sweep)
@@ -133,30 +141,35 @@ class Params:
 
 
 def _check_names(names: Iterable[str], where: str) -> None:
-    """Runs and modalities give their names to files."""
+    """Refuse names of runs or modalities that cannot be used as file names."""
     names = list(names)
     for name in names:
         if len(name.encode()) > _LONGEST_NAME:
             raise UserError(f"{where}: the name {shown(name)} is longer than {_LONGEST_NAME} bytes; shorten it")
-    if clash := _clash(names, match_key):
+    if clash := _first_clash(names, match_key):
         raise UserError(
             f"{where}: '{clash[0]}' and '{clash[1]}' are one name on file systems that ignore case; rename one"
         )
 
 
 def _check_routes(config: RunConfig, where: str) -> None:
-    """Networks, scores and files are named `<source>_to_<target>`, and `noise_to_<target>` for a sampler."""
-    draws = MODELS[config.model].samplers is not Model.samplers
-    sources = [*config.modalities, *(["noise"] if draws else [])]
-    if draws and _clash(sources, match_key):
-        raise UserError(f"{where}: {config.model} calls its random input 'noise'; rename the modality of that name")
-    if clash := _clash(product(sources, config.modalities), lambda route: match_key("_to_".join(route))):
+    """Refuse modalities whose routes would share a name.
+
+    Networks, scores and files are named `<source>_to_<target>`, and `noise_to_<target>` for a sampler.
+    """
+    sources = list(config.modalities)
+    has_samplers = MODELS[config.model].samplers is not Model.samplers
+    if has_samplers:
+        sources.append("noise")
+        if _first_clash(sources, match_key):
+            raise UserError(f"{where}: {config.model} calls its random input 'noise'; rename the modality of that name")
+    if clash := _first_clash(product(sources, config.modalities), lambda route: match_key("_to_".join(route))):
         routes = " and ".join(f"from '{source}' to '{target}'" for source, target in clash)
         raise UserError(f"{where}: the routes {routes} would have the same name; rename one of these modalities")
 
 
-def _clash(items: Iterable[T], key: Callable[[T], str]) -> tuple[T, T] | None:
-    """The first two items that have the same key."""
+def _first_clash(items: Iterable[T], key: Callable[[T], str]) -> tuple[T, T] | None:
+    """Return the first two items that have the same key, or None."""
     seen: dict[str, T] = {}
     for item in items:
         if key(item) in seen:
@@ -165,48 +178,52 @@ def _clash(items: Iterable[T], key: Callable[[T], str]) -> tuple[T, T] | None:
     return None
 
 
-def _run(name: str, settings: Mapping[str, Any], data: DataConfig, root: Path) -> RunConfig:
+def _resolve_run(name: str, settings: Mapping[str, Any], data: DataConfig, root: Path) -> RunConfig:
     if name.lower() in _RESERVED:
         raise UserError(f"runs.{name}: results/{name} is taken; give the run another name")
     return _resolve(settings, f"runs.{name}", data, root)
 
 
-def _sweep(settings: SweepConfig, sections: _Sections, root: Path) -> Sweep:
+def _resolve_sweep(settings: SweepConfig, sections: _Sections, root: Path) -> Sweep:
+    """Resolve the sweep's runs, and check its λs and seeds against them."""
     for name in settings.run:
         if name not in sections.runs:
             raise UserError(f"sweep.run: {unknown('run', name, sections.runs)}")
-    written = {name: _laid_over(sections.runs[name], settings.settings) for name in settings.run}
-    runs = {name: _resolve(own, "sweep.settings", sections.data, root) for name, own in written.items()}
+    written = {name: _with_overrides(sections.runs[name], settings.settings) for name in settings.run}
+    runs = {name: _resolve(values, "sweep.settings", sections.data, root) for name, values in written.items()}
     known = dict.fromkeys(term for config in runs.values() for term in type(config.lambdas).model_fields)
     for term in settings.lambdas:
         if term not in known:
             raise UserError(f"sweep.lambdas: {unknown('λ', term, known)}")
-    if (seed := max(settings.seeds or [0])) > MAX_SEED:
+    seed = max(settings.seeds or [0])
+    if seed > MAX_SEED:
         raise UserError(f"sweep.seeds: a seed may be {MAX_SEED:,} at most, not {shown(seed)}")
     sweep = Sweep(settings, runs, written)
     try:
-        for config in sweep.heaviest().values():
-            config.changed({"pair_seed": max(settings.pair_seeds or [0])})
+        for config in sweep.with_largest_lambdas().values():
+            config.changed({"pair_seed": max(settings.pair_seeds or [0])})  # This validates the largest values.
     except UserError as error:
         raise UserError(f"sweep: {error}") from None
     return sweep
 
 
-def _laid_over(run: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`steps` wins over `epochs`, so a sweep's `epochs` must displace the run's own `steps`."""
-    return merge({key: value for key, value in run.items() if key != "steps" or "epochs" not in changes}, changes)
+def _with_overrides(run: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Apply a sweep's `settings` to a run's own."""
+    run = dict(run)
+    if "epochs" in overrides:  # `steps` wins over `epochs`, so the run's own must go.
+        run.pop("steps", None)
+    return merge(run, overrides)
 
 
 def _resolve(settings: Mapping[str, Any], where: str, data: DataConfig, root: Path) -> RunConfig:
-    """A run's full settings, with a file of pairs replaced by the names in it."""
-    if isinstance(pairs := settings.get("pairs"), str) and pairs != "all":
+    """Return a run's full settings, with a file of pairs replaced by the names in it."""
+    pairs = settings.get("pairs")
+    if isinstance(pairs, str) and pairs != "all":
         try:
-            settings = {
-                **settings,
-                "pairs": int(pairs) if pairs.isdecimal() else read_names(root / Path(pairs).expanduser()),
-            }
+            count_or_names = int(pairs) if pairs.isdecimal() else read_names(root / Path(pairs).expanduser())
         except UserError as error:
             raise UserError(f"{where}.pairs: {error}") from None
+        settings = {**settings, "pairs": count_or_names}
     config = resolve(settings, where)
     for modality in config.modalities:
         if modality not in data.modalities:

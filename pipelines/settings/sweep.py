@@ -19,20 +19,20 @@ from ...components.settings import Settings
 MAX_TRIALS = 10_000
 
 
-def _listed(value: Any) -> Any:
-    """One value stands for a list of one, and repeats count once."""
+def _as_list(value: Any) -> Any:
+    """Turn a single value into a list of one, and drop repeats."""
     values = list(value) if isinstance(value, list | tuple) else [value]
     return [item for index, item in enumerate(values) if item not in values[:index]]
 
 
-def _count(value: Any) -> Any:
+def _check_pair_count(value: Any) -> Any:
     if value == "all" or (type(value) is int and value >= 0):
         return value
     raise ValueError(f'expected "all" or a whole number from 0 up, not {value!r}')
 
 
 class Range(Settings):
-    """Optuna searches this."""
+    """A range of a λ, from which Optuna picks."""
 
     low: NonNegativeFloat
     high: NonNegativeFloat
@@ -45,12 +45,13 @@ class Range(Settings):
         return self
 
 
-Listed = BeforeValidator(_listed)
+Listed = BeforeValidator(_as_list)
 Grid = Annotated[tuple[NonNegativeFloat, ...], Listed, Field(min_length=1)]
 Axis = Annotated[
     Annotated[Grid, Tag("values")] | Annotated[Range, Tag("range")],
     Discriminator(lambda value: "range" if isinstance(value, Mapping | Range) else "values"),
 ]
+"""The values to try for one λ."""
 Seeds = Annotated[tuple[NonNegativeInt, ...], Listed, Field(min_length=1)]
 
 
@@ -59,18 +60,20 @@ def largest(axis: Axis) -> float:
 
 
 class SweepConfig(Settings):
+    """The `sweep` section as it is written."""
+
     run: Annotated[tuple[str, ...], Listed, Field(min_length=1)]
     """The runs to start from. Several are compared side by side."""
-    pairs: Annotated[tuple[Annotated[Literal["all"] | int, BeforeValidator(_count)], ...], Listed] = ()
+    pairs: Annotated[tuple[Annotated[Literal["all"] | int, BeforeValidator(_check_pair_count)], ...], Listed] = ()
     lambdas: dict[str, Axis] = Field(default_factory=dict)
     seeds: Seeds | None = None
-    """Each sets the weights' seed and, unless `pair_seeds` is given, the draw of the pairs."""
+    """Each sets the weights' seed and, unless `pair_seeds` is given, which pairs are picked."""
     pair_seeds: Seeds | None = None
     trials: PositiveInt = 10
     """How many settings Optuna tries for each run and pair count, if any λ is a range."""
     early_stopping: bool = True
     settings: dict[str, Any] = Field(default_factory=dict)
-    """Laid over each run's own, such as fewer `steps`."""
+    """Overrides for each run's own settings, such as fewer `steps`."""
 
     @model_validator(mode="after")
     def _fixed_settings(self) -> Self:

@@ -26,11 +26,13 @@ class _Extent:
     values: int = 1
     depth: int = 0
     closed: bool = True
+    """False while the parser is still inside it."""
 
 
 def read_yaml(path: Path) -> Any:
+    """Return a file's contents. Raise `UserError`, with the line if it is known, for any fault in it."""
     if path.stat().st_size > _MAX_BYTES:
-        raise UserError(f"{path.name} is larger than {_MAX_BYTES >> 20} MB; give long lists of pairs as files")
+        raise UserError(f"{path.name} is larger than {_MAX_BYTES // 2**20} MB; give long lists of pairs as files")
     content = path.read_bytes()
     try:
         _check_extent(content)
@@ -41,11 +43,15 @@ def read_yaml(path: Path) -> Any:
         problem = shortened(getattr(error, "problem", None) or error, 300)
         if "\N{NO-BREAK SPACE}".encode() in content:
             problem = f"{problem}. The file has no-break spaces, as text from a web page does; retype them"
-        raise UserError(f"{path.name}{f', line {mark.line + 1}' if mark else ''}: {problem}") from None
+        where = f"{path.name}, line {mark.line + 1}" if mark else path.name
+        raise UserError(f"{where}: {problem}") from None
 
 
 def _check_extent(content: bytes) -> None:
-    """Go through the parser's events, which takes no recursion and expands nothing."""
+    """Raise `YAMLError` if the document is too deep or too large once its aliases are expanded.
+
+    It reads the parser's events, which needs no recursion and expands nothing.
+    """
     parents = [_Extent()]
     anchors: dict[str, _Extent] = {}
     copied = 0
@@ -63,7 +69,8 @@ def _check_extent(content: bytes) -> None:
             node = anchors.get(event.anchor, _Extent())  # The loader reports an unknown one.
             if not node.closed:
                 raise _refusal(event, "an alias refers to a value that holds it")
-            if (copied := copied + node.values) > _MAX_COPIED_VALUES:
+            copied += node.values
+            if copied > _MAX_COPIED_VALUES:
                 raise _refusal(event, f"the aliases expand to more than {_MAX_COPIED_VALUES:,} values")
         else:
             continue

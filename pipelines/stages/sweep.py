@@ -1,10 +1,10 @@
-"""The `sweep` stage: run the trials that storage lacks, then score the winners on the test split."""
+"""The `sweep` stage: train the trials that storage lacks, then score the winners on the test split."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
 
+from ...components.backbones.evaluation import Backbones
 from ...components.errors import UserError, listing
-from ...components.evaluation.backbones import Backbones
 from ...components.evaluation.judge import Judge
 from ...components.hardware import pick_device
 from ...components.stored import digest
@@ -14,39 +14,22 @@ from ..files.locks import exclusive
 from ..files.ownership import check_replaceable
 from ..ray.capacity import check_memory
 from ..ray.embedded import embedded_ray
-from ..ray.placement import Node, Placement, place_trials, this_machine
+from ..ray.placement import place_sweep, this_machine
+from ..runs.context import RunContext
 from ..runs.copies import link_into_dvc_cache
-from ..runs.planning import RunContext
-from ..runs.work import MODEL
+from ..runs.training_run import MODEL
 from ..settings.params import Sweep
 from ..settings.workspace import Workspace
 from ..sweep.search import Search
-from ..tracking.sweep import log_ending, parent_run
+from ..tracking.sweep import TrackedSweep, log_trial_state
 from ..tracking.tracker import Tracker
 from . import sweep_results as results
 
 
-def fit_sweep(search: Search, context: RunContext, nodes: Sequence[Node]) -> tuple[Placement, int]:
-    """Refuse a sweep that the nodes cannot hold."""
-    left = search.size - sum(trial.ended for trial in search.trials)
-    try:
-        return place_trials(context.compute, [group.config.batch_size for group in search.groups], max(left, 1), nodes)
-    except UserError as error:
-        raise UserError(f"the sweep does not fit: {error}") from None
-
-
-def search_on_ray(sweep: Sweep, search: Search, fit: tuple[Placement, int], tracker: Tracker | None) -> None:
-    """Ray must be running."""
-    from ..ray.tuning import run_trials
-
-    say(f"sweep: {search.size} trials, of which {sum(t.ended for t in search.trials)} are done; {fit[1]} at a time")
-    logging = (tracker, parent_run(tracker, sweep, search)) if tracker else None
-    with logging[1].running() if logging else nullcontext():
-        run_trials(search, *fit, logging)
-
-
 def run_sweep(workspace: Workspace) -> None:
-    if (sweep := workspace.params.sweep) is None:
+    """Bring `results/sweep` up to date. Without a sweep its tables are empty, since DVC expects the folder."""
+    sweep = workspace.params.sweep
+    if sweep is None:
         with replacing(workspace.sweep) as folder:
             results.write_tables(folder, [], {"data_hash": None, "runs": {}})
         say("params.yaml has no `sweep` section, so there is nothing to sweep")
@@ -58,50 +41,78 @@ def run_sweep(workspace: Workspace) -> None:
 
 def _sweep(workspace: Workspace, sweep: Sweep) -> None:
     context = RunContext.of(workspace)
-    Judge.load(workspace.judge, context.inputs.data_hash)  # Better missed now than after the trials.
-    search, tracker = Search(sweep, context), Tracker.of(workspace)
+    Judge.load(workspace.judge, context.inputs.data_hash)  # Report a missing judge now, not after the trials.
+    search = Search(sweep, context)
+    tracker = Tracker.of(workspace)
     if not search.done:
-        nodes = this_machine(context.compute)
-        fit = fit_sweep(search, context, nodes)
-        for group in search.groups:
-            check_memory(group.config, workspace.pinned_shards, fit[0])
-        with embedded_ray(nodes[0].cpus, fit[0].training_cpus):
-            search_on_ray(sweep, search, fit, tracker)
-    parent = parent_run(tracker, sweep, search)
-    with parent.running():
-        if search.faults:
-            raise UserError(f"these trials could not run; the same command tries them again:{listing(search.faults)}")
-        if not any(group.winners for group in search.groups):
-            raise UserError(f"every trial failed:{listing([f'{t.work.name}: {t.error}' for t in search.trials])}")
-
+        _train_trials(workspace, search, tracker)
+    tracked = TrackedSweep(tracker, search)
+    with tracked.parent.running():
+        _check_outcome(search)
     for trial in search.trials:
         if trial.state != "finished":
             trial.discard_checkpoint()
+    _write_results(workspace, search, tracked)
+    tracked.parent.set_status("FINISHED")
+    say(f"The trials are in results/sweep/{results.TRIALS}, and the best settings in results/sweep/{results.BEST}")
 
-    rows, backbones = [], Backbones(pick_device(context.compute.device))
+
+def _train_trials(workspace: Workspace, search: Search, tracker: Tracker) -> None:
+    """Check that the trials fit, and train them on a Ray cluster of this machine."""
+    compute = search.context.compute
+    nodes = this_machine(compute)
+    placement = place_sweep(search, compute, nodes)
+    for group in search.groups:
+        check_memory(group.config, workspace.pinned_shards, placement.trial)
+    with embedded_ray(nodes[0].cpus, placement.trial.training_cpus):
+        from ..ray.tuning import search_on_ray
+
+        search_on_ray(search, placement, tracker)
+
+
+def _check_outcome(search: Search) -> None:
+    """Raise `UserError` if any trial could not run, or if no group has a winner."""
+    if search.faults:
+        raise UserError(f"these trials could not run; the same command tries them again:{listing(search.faults)}")
+    if not any(group.winners for group in search.groups):
+        errors = [f"{trial.run.name}: {trial.error}" for trial in search.trials]
+        raise UserError(f"every trial failed:{listing(errors)}")
+
+
+def _write_results(workspace: Workspace, search: Search, tracked: TrackedSweep) -> None:
+    """Replace `results/sweep` with the winners' models, the tables and the best settings."""
     with replacing(workspace.sweep) as folder:
-        for group in search.groups:
-            winners = {trial.work.fingerprint for trial in group.winners}
-            for trial in group.trials:
-                tracked, test = tracker.run(trial.work.name, trial.work.fingerprint, parent), None
-                log_ending(tracked, trial)
-                if trial.work.fingerprint in winners:
-                    model = folder / results.model_folder(group, trial)
-                    test = results.score_winner(trial, model, workspace, backbones)
-                    tracked.log_test(test, model, MODEL, {"winner": "true"})
-                    tracked.share_weights(trial.work)
-                    link_into_dvc_cache(trial.work, workspace.root)
-                    say(f"Scored the winner {trial.work.name}")
-                rows.append(results.row(group, trial, test))
-        about = {
-            "data_hash": context.inputs.data_hash,
-            "runs": results.describe_runs(sweep, workspace.pinned_shards),
+        rows = _score_and_log_trials(workspace, search, tracked, folder)
+        summary = {
+            "data_hash": search.context.inputs.data_hash,
+            "runs": results.describe_runs(search.sweep, workspace.pinned_shards),
             "notes": search.notes,
             "curves": results.winners_curves(search),
         }
-        results.write_tables(folder, rows, about)
-        results.write_best(folder, sweep, search)
+        results.write_tables(folder, rows, summary)
+        results.write_best(folder, search)
         for name in (results.TRIALS, results.BEST):
-            parent.file(folder / name)
-    parent.set_status("FINISHED")
-    say(f"The trials are in results/sweep/{results.TRIALS}, and the best settings in results/sweep/{results.BEST}")
+            tracked.parent.log_file(folder / name)
+
+
+def _score_and_log_trials(
+    workspace: Workspace, search: Search, tracked_sweep: TrackedSweep, folder: Path
+) -> list[dict[str, Any]]:
+    """Return a row for each trial, and log it. The winners are copied into `folder` and scored on the test split."""
+    backbones = Backbones(pick_device(search.context.compute.device))
+    rows = []
+    for group in search.groups:
+        winners = {trial.run.fingerprint for trial in group.winners}
+        for trial in group.trials:
+            tracked = tracked_sweep.child(trial)
+            log_trial_state(tracked, trial)
+            test_scores = None
+            if trial.run.fingerprint in winners:
+                model = folder / results.model_folder(group, trial)
+                test_scores = results.score_winner(trial, model, workspace, backbones)
+                tracked.log_test(test_scores, model, MODEL, {"winner": "true"})
+                tracked.share_weights(trial.run)
+                link_into_dvc_cache(trial.run, workspace.root)
+                say(f"Scored the winner {trial.run.name}")
+            rows.append(results.row(group, trial, test_scores))
+    return rows

@@ -8,7 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from ...components.evaluation.backbones import Backbones
+from ...components.backbones.evaluation import Backbones
 from ...components.evaluation.evaluate import evaluate
 from ...components.evaluation.judge import Judge
 from ...components.inference.translator import Translator
@@ -16,55 +16,58 @@ from ...components.modalities import Scores
 from ...components.models.table import MODELS
 from ...components.settings import merge
 from ...components.stored import write_json
+from ..nested import flatten
 from ..runs.code import code_hash
-from ..runs.work import TrainingRun
+from ..runs.history import History
+from ..runs.run import TrainingRun
 from ..settings.params import Sweep
 from ..settings.workspace import Workspace
-from ..sweep.curve import history_of
 from ..sweep.search import Group, Search, total_pairs
 from ..sweep.trial import Trial
-from ..tracking.tracked_run import flatten
 
-SUMMARY, TRIALS, BEST = "summary.json", "trials.csv", "best.yaml"
-_COLUMNS = ("run", "model", "pairs", "seed", "pair_seed", "state", "winner")
+SUMMARY = "summary.json"
+TRIALS = "trials.csv"
+BEST = "best.yaml"
+_FIRST_COLUMNS = ("run", "model", "pairs", "seed", "pair_seed", "state", "winner")
 
 
 def model_folder(group: Group, trial: Trial) -> str:
-    config = trial.work.config
+    """Return the folder of a winner's model, relative to `results/sweep`."""
+    config = trial.run.config
     return f"models/{group.name}-seed{config.seed}-draw{config.pair_seed}"
 
 
-def scores_key(work: TrainingRun) -> str:
-    """Where a winner's test scores are kept. Its own fingerprint leaves out the test scenes and the scoring code."""
-    return f"{work.key}/test-{work.inputs.data_hash}-{code_hash(evaluate.__module__)}.json"
+def scores_key(run: TrainingRun) -> str:
+    """Return the storage key of a winner's test scores.
+
+    It names the data and the scoring code, since the run's fingerprint covers neither the test scenes nor that code.
+    """
+    return f"{run.key}/test-{run.inputs.data_hash}-{code_hash(evaluate.__module__)}.json"
 
 
 def score_winner(trial: Trial, folder: Path, workspace: Workspace, backbones: Backbones) -> dict[str, Scores]:
-    """Bring a winner's model to `folder`, and score it on the test split unless that was done on this data."""
-    work = trial.work
-    work.fetch_model(folder)
-    key = scores_key(work)
-    if not work.storage.exists(key):
-        translator, judge = (
-            Translator.load(folder, work.compute.device),
-            Judge.load(workspace.judge, work.inputs.data_hash),
-        )
-        found = evaluate(
-            translator, workspace.pinned_shards, judge, backbones, trained_against=work.config.pretrained()
-        )
-        work.storage.write(key, json.dumps({route: result.scores for route, result in found.items()}).encode())
-    scores: dict[str, Scores] = json.loads(work.storage.read(key))
+    """Copy a winner's model to `folder`, and return its test scores. They are cached in storage."""
+    run = trial.run
+    run.fetch_model(folder)
+    key = scores_key(run)
+    if not run.storage.exists(key):
+        translator = Translator.load(folder, run.compute.device)
+        judge = Judge.load(workspace.judge, run.inputs.data_hash)
+        found = evaluate(translator, workspace.pinned_shards, judge, backbones, trained_against=run.config.pretrained())
+        run.storage.write(key, json.dumps({route: result.scores for route, result in found.items()}).encode())
+    scores: dict[str, Scores] = json.loads(run.storage.read(key))
     return scores
 
 
 def row(group: Group, trial: Trial, test: Mapping[str, Scores] | None) -> dict[str, Any]:
-    config = trial.work.config
-    record = trial.work.record() if trial.state == "finished" else {}
+    """Return a trial's row of the table. Only winners have `test` scores."""
+    config = trial.run.config
+    record = trial.run.record() if trial.state == "finished" else {}
     # All of a group's trials are validated on the same scenes, and only finished ones have a record.
-    validated = record or next((winner.work.record() for winner in group.winners), {})
+    validated = record or next((winner.run.record() for winner in group.winners), {})
     val_pairs = validated.get("val_pairs")
     return {
-        "run": group.run,
+        "run": group.run_name,
         "model": config.model,
         "pairs": group.pairs,
         "seed": config.seed,
@@ -80,12 +83,13 @@ def row(group: Group, trial: Trial, test: Mapping[str, Scores] | None) -> dict[s
         "seconds": record.get("seconds"),
         "test": test or {},
         "model_folder": model_folder(group, trial) if test is not None else None,
-        "fingerprint": trial.work.fingerprint,
+        "fingerprint": trial.run.fingerprint,
         "error": trial.error,
     }
 
 
 def describe_runs(sweep: Sweep, shards: Path) -> dict[str, Any]:
+    """Return, for each swept run, whether its model uses pairs and how many the data has."""
     return {
         run: {
             "uses_pairs": MODELS[config.model].pair_use != "none",
@@ -96,32 +100,47 @@ def describe_runs(sweep: Sweep, shards: Path) -> dict[str, Any]:
 
 
 def winners_curves(search: Search) -> dict[str, Any]:
-    """Each winner's validation scores and schedule, by its fingerprint. They show whether it had converged."""
-    return {
-        trial.work.fingerprint: {
-            "steps": trial.work.record()["settings"]["steps"],
-            "decay": trial.work.config.decay,
-            "history": [
-                (step, scores)
-                for step, metrics in history_of(trial.work)
-                if (scores := {key: value for key, value in metrics.items() if key.startswith("val/")})
-            ],
-        }
-        for group in search.groups
-        for trial in group.winners
-    }
+    """Return each winner's validation scores and schedule by its fingerprint, for the report's convergence check."""
+    curves = {}
+    for group in search.groups:
+        for trial in group.winners:
+            curves[trial.run.fingerprint] = {
+                "steps": trial.run.record()["settings"]["steps"],
+                "decay": trial.run.config.decay,
+                "history": _validations(trial.run.history()),
+            }
+    return curves
+
+
+def _validations(history: History) -> History:
+    """Keep only the validation metrics, and the steps that have any."""
+    validations = []
+    for step, metrics in history:
+        scores = {name: value for name, value in metrics.items() if name.startswith("val/")}
+        if scores:
+            validations.append((step, scores))
+    return validations
 
 
 def as_text(cell: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
+def _column_order(column: str) -> int:
+    """The trial's main facts come first, then its λs, its other facts, and its test scores."""
+    if column in _FIRST_COLUMNS:
+        return 0
+    if column.startswith("lambda/"):
+        return 1
+    return 3 if "/" in column else 2
+
+
 def write_tables(folder: Path, rows: list[dict[str, Any]], about: Mapping[str, Any]) -> None:
-    """`about` is what the summary holds besides the rows."""
+    """Write the rows to `trials.csv`, and with the fields of `about` to `summary.json`."""
     flat = [{key: value for key, value in flatten(row, "/") if not key.endswith("_backbone")} for row in rows]
-    columns = list(dict.fromkeys([*_COLUMNS, *(key for row in flat for key in row)]))
-    columns.sort(key=lambda key: 0 if key in _COLUMNS else 1 if key.startswith("lambda/") else 3 if "/" in key else 2)
+    columns = list(dict.fromkeys([*_FIRST_COLUMNS, *(key for row in flat for key in row)]))
+    columns.sort(key=_column_order)
     with (folder / TRIALS).open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, columns)
         writer.writeheader()
@@ -129,16 +148,13 @@ def write_tables(folder: Path, rows: list[dict[str, Any]], about: Mapping[str, A
     write_json(folder / SUMMARY, {**about, "trials": rows})
 
 
-def write_best(folder: Path, sweep: Sweep, search: Search) -> None:
-    """Each winner, with its best seed on `val`, as a run that gives its model again."""
+def write_best(folder: Path, search: Search) -> None:
+    """Write `best.yaml`: for each group, the settings that train its winner again."""
     runs = {}
-    for group in (group for group in search.groups if group.winners):
-        trial = min(group.winners, key=lambda trial: trial.curve.sign * (trial.score or 0))
-        config = trial.work.config
-        changes = {"lambdas": trial.lambdas, "seed": config.seed, "pair_seed": config.pair_seed}
-        changes |= {} if isinstance(config.pairs, tuple) else {"pairs": config.pairs}
-        changes |= {"encoding": config.encoding} if config.encoding else {}
-        runs[group.name] = json.loads(json.dumps(merge(sweep.written[group.run], changes)))
+    for group in search.groups:
+        if group.winners:
+            settings = merge(search.sweep.written[group.run_name], _winning_settings(group))
+            runs[group.name] = json.loads(json.dumps(settings))  # Plain lists, and no shared values to become aliases.
     yaml = YAML(typ="safe")
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     with (folder / BEST).open("w", encoding="utf-8") as file:
@@ -146,3 +162,15 @@ def write_best(folder: Path, sweep: Sweep, search: Search) -> None:
             "# The best settings on val, for each run and number of pairs. Paste any under `runs` in params.yaml.\n"
         )
         yaml.dump({"runs": runs}, file)
+
+
+def _winning_settings(group: Group) -> dict[str, Any]:
+    """Return what the sweep set for the group's winner, with the seed that scored best on `val`."""
+    trial = min(group.winners, key=lambda trial: trial.curve.sign * (trial.score or 0))
+    config = trial.run.config
+    settings: dict[str, Any] = {"lambdas": trial.lambdas, "seed": config.seed, "pair_seed": config.pair_seed}
+    if not isinstance(config.pairs, tuple):  # A list of scenes stays as the user wrote it.
+        settings["pairs"] = config.pairs
+    if config.encoding:
+        settings["encoding"] = config.encoding
+    return settings

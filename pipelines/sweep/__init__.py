@@ -1,1 +1,1 @@
-"""The `sweep` stage: many trials over λs, pair counts and seeds."""
+"""A sweep's decisions: which trials to train over λs, pair counts and seeds, and which of them win."""

@@ -1,7 +1,7 @@
 """Synchronous successive halving: which settings of the λs train on, and which one wins.
 
 Every setting trains to a rung and pauses. Once all are there, the better half goes on to the next rung.
-The verdict follows from the validation scores alone. The order in which settings are listed, started or finished
+The outcome follows from the validation scores alone. The order in which settings are listed, started or finished
 plays no part, and nor does anything that a trial did after the rung at which it lost.
 """
 
@@ -13,20 +13,23 @@ from typing import NamedTuple
 from .curve import TO_THE_END, Curve
 
 RUNG_SHARES = (0.25, 0.5)
+"""The shares of training after which settings are compared."""
 
 Setting = tuple[tuple[str, float], ...]
 """The swept λs and their values, sorted by name."""
 
 
 class Rank(NamedTuple):
-    """Lower is better."""
+    """How a setting has done. Ranks compare as tuples, and lower is better."""
 
     diverged_seeds: int
     loss: float
     """The mean score of the other seeds, signed so that lower is better. It is infinite if there is none."""
 
 
-class Verdict(NamedTuple):
+class Standings(NamedTuple):
+    """The state of successive halving, given the scores so far."""
+
     budgets: dict[Setting, float]
     """How many validations each setting trains for."""
     contenders: list[Setting]
@@ -36,20 +39,36 @@ class Verdict(NamedTuple):
 
 
 def rungs_of(validations: int) -> list[int]:
-    """The number of validations before each rung: the first at or past each share of training, but never the last."""
+    """Return the number of validations before each rung.
+
+    A rung is at the first validation at or past its share of training, but never at the last validation.
+    """
     return sorted({math.ceil(share * validations) for share in RUNG_SHARES} - {validations})
 
 
 def rank(seeds: Sequence[Curve], budget: float) -> Rank | None:
-    """How a setting did in its first `budget` validations. None if a seed has yet to get that far."""
-    reached = [curve for curve in seeds if curve.reached(budget)]
-    if any(not curve.reached(budget) and not curve.error for curve in seeds):
-        return None
-    losses = [curve.sign * score for curve in reached if (score := curve.best(budget)) is not None]
-    return Rank(len(seeds) - len(reached), fmean(losses) if losses else math.inf)
+    """Rank a setting by its first `budget` validations. Return None if one of its seeds has yet to get that far."""
+    diverged_seeds = 0
+    losses = []
+    for curve in seeds:
+        if curve.reached(budget):
+            score = curve.best(budget)
+            if score is not None:
+                losses.append(curve.sign * score)
+        elif curve.error:
+            diverged_seeds += 1
+        else:
+            return None
+    return Rank(diverged_seeds, fmean(losses) if losses else math.inf)
 
 
-def compete(settings: Mapping[Setting, Sequence[Curve]], rungs: Sequence[int]) -> Verdict:
+def known_ranks(settings: Mapping[Setting, Sequence[Curve]], budget: float) -> dict[Setting, Rank]:
+    """Rank the settings whose seeds have all reached `budget` validations or diverged."""
+    ranks = {setting: rank(seeds, budget) for setting, seeds in settings.items()}
+    return {setting: found for setting, found in ranks.items() if found is not None}
+
+
+def compete(settings: Mapping[Setting, Sequence[Curve]], rungs: Sequence[int]) -> Standings:
     """Halve the settings as far as their curves, one for each seed, allow. A tie goes to the smaller λs.
 
     If every setting that trained to the end has a diverged seed, the stopped ones compete again.
@@ -60,12 +79,17 @@ def compete(settings: Mapping[Setting, Sequence[Curve]], rungs: Sequence[int]) -
         for budget in (*rungs, TO_THE_END):
             if len(contenders) == 1 and budget != TO_THE_END:
                 continue
-            budgets |= {setting: max(budgets[setting], budget) for setting in contenders}
-            ranked = sorted((own, setting) for setting in contenders if (own := rank(settings[setting], budget)))
-            if len(ranked) < len(contenders):
-                return Verdict(budgets, contenders, None)
-            contenders = [setting for _, setting in ranked[: math.ceil(len(ranked) / 2)]]
+            for setting in contenders:
+                budgets[setting] = max(budgets[setting], budget)
+            ranks = known_ranks({setting: settings[setting] for setting in contenders}, budget)
+            if len(ranks) < len(contenders):
+                return Standings(budgets, contenders, winner=None)
+            ranked = sorted((setting_rank, setting) for setting, setting_rank in ranks.items())
+            better_half = ranked[: math.ceil(len(ranked) / 2)]
+            contenders = [setting for _, setting in better_half]
         finalists += ranked
-        if min(finalists)[0].diverged_seeds == 0:
+        best_rank, _ = min(finalists)
+        if best_rank.diverged_seeds == 0:
             break
-    return Verdict(budgets, [], min(finalists)[1])
+    _, winner = min(finalists)
+    return Standings(budgets, [], winner)

@@ -10,18 +10,25 @@ from ..files.storage import Storage
 from ..settings.sweep import Axis, Range
 from .halving import Rank, Setting
 
-_ROUNDS, _SMALLEST_ROUND = 4, 3
+_ROUNDS = 4
+_SMALLEST_ROUND = 3
 
 
 class Proposals:
-    """Optuna picks in rounds, and sees all results of the earlier rounds and none of its own round's. So its picks do
-    not depend on which trial finishes first."""
+    """Proposes the settings of one group, round by round. A grid is a single round.
 
-    def __init__(self, axes: Mapping[str, Axis], budget: int, storage: Storage, key: str) -> None:
-        self._axes, self._storage, self._key = dict(sorted(axes.items())), storage, key
+    Optuna sees all results of the earlier rounds and none of its own round's, so its picks do not depend on which
+    trial finishes first.
+    """
+
+    def __init__(self, axes: Mapping[str, Axis], picks: int, storage: Storage, key: str) -> None:
+        """`picks` is how many settings Optuna proposes in all. They are stored under `key`."""
+        self._axes = dict(sorted(axes.items()))
+        self._storage = storage
+        self._key = key
         self._grids = {name: axis for name, axis in self._axes.items() if not isinstance(axis, Range)}
-        self._searching = len(self._grids) < len(axes)
-        self.count = budget if self._searching else math.prod(map(len, self._grids.values()))
+        self._has_range = len(self._grids) < len(axes)
+        self.count = picks if self._has_range else math.prod(map(len, self._grids.values()))
         self.settings: list[Setting] = []
         """Those proposed so far. Optuna may pick one twice."""
 
@@ -31,7 +38,7 @@ class Proposals:
 
     def propose(self, ranks: Mapping[Setting, Rank]) -> None:
         """Add the next round to `settings`. `ranks` says how each earlier setting did."""
-        if not self._searching:
+        if not self._has_range:
             points = itertools.product(*self._grids.values())
             self.settings = [tuple(zip(self._grids, point, strict=True)) for point in points]
             return
@@ -41,6 +48,7 @@ class Proposals:
         self.settings += [tuple(sorted(pick.items())) for pick in json.loads(self._storage.read(key))]
 
     def _pick(self, ranks: Mapping[Setting, Rank]) -> list[dict[str, float]]:
+        """Ask Optuna's TPE for the next round, given the ranks of the earlier settings."""
         import optuna
         from optuna.distributions import CategoricalDistribution, FloatDistribution
 
@@ -56,11 +64,14 @@ class Proposals:
         for setting, rank in sorted(ranks.items()):
             loss = math.inf if rank.diverged_seeds else rank.loss
             study.add_trial(optuna.trial.create_trial(params=dict(setting), distributions=space, value=loss))
-        size = min(max(math.ceil(self.count / _ROUNDS), _SMALLEST_ROUND), self.count - len(self.settings))
-        picks = [study.ask(space).params for _ in range(size)]
+        round_size = max(math.ceil(self.count / _ROUNDS), _SMALLEST_ROUND)
+        remaining = self.count - len(self.settings)
+        picks = [study.ask(space).params for _ in range(min(round_size, remaining))]
         return [{name: _rounded(value, self._axes[name]) for name, value in pick.items()} for pick in picks]
 
 
 def _rounded(value: float, axis: Axis) -> float:
-    """A pick from a range keeps three significant digits."""
-    return min(max(float(f"{value:.3g}"), axis.low), axis.high) if isinstance(axis, Range) else value
+    """Round a pick from a range to three significant digits, without leaving the range."""
+    if not isinstance(axis, Range):
+        return value
+    return min(max(float(f"{value:.3g}"), axis.low), axis.high)

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..runs.checkpoints import Checkpoints
-from ..runs.work import Event, TrainingRun
+from ..runs.history import OnEvent
+from ..runs.run import Event, TrainingRun
 from .curve import Curve
 
 State = Literal["waiting", "running", "paused", "finished", "stopped", "failed"]
-Send = Callable[[Event], None]
 
 
 @dataclass
 class Trial:
-    work: TrainingRun
+    """A training run in a sweep, with its scores so far and its budget."""
+
+    run: TrainingRun
     lambdas: dict[str, float]
     curve: Curve
     budget: float = 0
@@ -27,6 +29,7 @@ class Trial:
 
     @property
     def state(self) -> State:
+        """The state that follows from its scores and budget. A `paused` trial may resume; a `stopped` one lost."""
         if self.running:
             return "running"
         if not self.curve.reached(self.budget):
@@ -45,7 +48,7 @@ class Trial:
 
     @property
     def score(self) -> float | None:
-        """The best on `val`."""
+        """The best validation score within its budget."""
         return self.curve.best(self.budget)
 
     @property
@@ -55,33 +58,33 @@ class Trial:
             return self.curve.last_step
         return max((step for step, _ in self.curve.within(self.budget)), default=None)
 
-    def train(self, run: Callable[[Send], None], send: Send) -> None:
-        """Call `run`, which trains the work and passes on its events, and record the validation scores.
+    def train(self, fit: Callable[[OnEvent], None], on_event: OnEvent) -> None:
+        """Train until the budget is used, storing each validation score. `fit` runs the workers and reports events.
 
         Once the budget is used, the workers are asked to save a checkpoint and return, which they do within about a
         second. They are never killed: a Ray Train run that is stopped from outside can keep its CPUs.
         """
-        work = self.work
-        checkpoints = Checkpoints(work.storage, work.fingerprint)
-
-        def record(event: Event) -> None:
-            if curve.add(event.step, event.metrics):
-                curve.save(work)
-                if curve.reached(self.budget):
-                    checkpoints.interrupt()
-            send(event)
-
-        with work.claim():
-            curve = Curve.load(work, self.curve.metric)
+        checkpoints = Checkpoints(self.run.storage, self.run.fingerprint)
+        with self.run.lock():
+            curve = Curve.load(self.run, self.curve.metric)
             if curve.reached(self.budget):  # Another workspace on this storage got there first.
                 return
+
+            def record(event: Event) -> None:
+                if curve.add(event.step, event.metrics):
+                    curve.save(self.run)
+                    if curve.reached(self.budget):
+                        checkpoints.interrupt()
+                on_event(event)
+
             try:
-                run(record)
+                fit(record)
             finally:
                 checkpoints.withdraw_interrupt()
 
     def discard_checkpoint(self) -> None:
-        work = self.work
-        if work.storage.exists(f"checkpoints/{work.fingerprint}"):
-            with work.claim():
-                Checkpoints(work.storage, work.fingerprint).remove()
+        """Delete the checkpoint of a trial that will not resume."""
+        checkpoints = Checkpoints(self.run.storage, self.run.fingerprint)
+        if checkpoints.exist():
+            with self.run.lock():
+                checkpoints.remove()

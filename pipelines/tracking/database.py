@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
-DATABASE, ARTIFACTS = "mlflow.db", "artifacts"
+DATABASE = "mlflow.db"
+ARTIFACTS = "artifacts"
 _SCRATCH = ".new-"
 _ARTIFACT_COLUMNS = (("experiments", "artifact_location"), ("runs", "artifact_uri"))
 
@@ -21,7 +22,7 @@ def uri_of(database: Path) -> str:
 
 @contextmanager
 def local_database(folder: Path) -> Iterator[None]:
-    """Hold the lock of a whole database in `folder`, which is made if need be."""
+    """Lock the database in `folder`, creating it first if it is missing or half-made."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / DATABASE
     with FileLock(folder / "lock"):
@@ -29,12 +30,12 @@ def local_database(folder: Path) -> Iterator[None]:
             path.replace(folder / f"{DATABASE}.unused")
         if not path.exists():
             _create(path)
-        _follow_move(path)
+        _update_artifact_paths(path)
         yield
 
 
 def _is_unused(database: Path) -> bool:
-    """Whether it has no run, and no experiment but the one that MLflow starts with."""
+    """Return whether the database has no run, and no experiment but MLflow's default one."""
     queries = {
         "runs": "SELECT 1 FROM runs",
         "_alembic_tmp_runs": "SELECT 1 FROM _alembic_tmp_runs",  # Where they are in the middle of a migration.
@@ -46,7 +47,7 @@ def _is_unused(database: Path) -> bool:
 
 
 def _create(database: Path) -> None:
-    """MLflow takes many transactions to make its tables, so it does that in a scratch folder."""
+    """Create the database whole or not at all. MLflow takes many transactions, so it works in a scratch folder."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     folder = database.parent
@@ -60,19 +61,21 @@ def _create(database: Path) -> None:
         fresh.replace(database)
 
 
-def _follow_move(database: Path) -> None:
-    """MLflow stores absolute artifact paths, which break when the workspace is moved."""
-    marker, now = database.with_name("location"), str(database.parent)
+def _update_artifact_paths(database: Path) -> None:
+    """Rewrite MLflow's absolute artifact paths if the workspace has moved. The file `location` says where it was."""
+    marker = database.with_name("location")
     before = marker.read_text(encoding="utf-8") if marker.exists() else ""
+    now = str(database.parent)
     if before == now:
         return
-    with closing(sqlite3.connect(database)) as connection, connection:
-        for table, column in _ARTIFACT_COLUMNS if before else ():
-            connection.execute(
-                f"UPDATE {table} SET {column} = :now || substr({column}, length(:before) + 1) "
-                f"WHERE substr({column}, 1, length(:before)) = :before",
-                {"before": before + "/", "now": now + "/"},
-            )
+    if before:
+        with closing(sqlite3.connect(database)) as connection, connection:
+            for table, column in _ARTIFACT_COLUMNS:
+                connection.execute(
+                    f"UPDATE {table} SET {column} = :now || substr({column}, length(:before) + 1) "
+                    f"WHERE substr({column}, 1, length(:before)) = :before",
+                    {"before": before + "/", "now": now + "/"},
+                )
     fresh = marker.with_suffix(".new")
     fresh.write_text(now, encoding="utf-8")
     fresh.replace(marker)

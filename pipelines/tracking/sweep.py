@@ -3,27 +3,40 @@
 from contextlib import suppress
 
 from ...components.errors import UserError
-from ..settings.params import Sweep
 from ..sweep.search import Search
 from ..sweep.trial import Trial
 from .tracked_run import TrackedRun
 from .tracker import Tracker
 
 _STATUSES = {"failed": "FAILED", "stopped": "KILLED"}
+"""MLflow's status for a trial's state. A trial that may yet resume is SCHEDULED."""
+_LONGEST_ERROR = 2000
 
 
-def parent_run(tracker: Tracker, sweep: Sweep, search: Search) -> TrackedRun:
-    parent = tracker.run(f"sweep of {', '.join(sweep.runs)}", search.fingerprint)
-    parent.log(params={"sweep": sweep.settings.model_dump(mode="json", exclude_none=True)})
-    return parent
+class TrackedSweep:
+    """Finds or creates the MLflow runs of one sweep."""
+
+    def __init__(self, tracker: Tracker, search: Search) -> None:
+        self._tracker = tracker
+        self.parent = tracker.run(f"sweep of {', '.join(search.sweep.runs)}", search.fingerprint)
+        self.parent.log(params={"sweep": search.sweep.settings.model_dump(mode="json", exclude_none=True)})
+
+    def child(self, trial: Trial) -> TrackedRun:
+        return self._tracker.run(trial.run.name, trial.run.fingerprint, self.parent)
 
 
-def log_ending(tracked: TrackedRun, trial: Trial) -> None:
-    """If MLflow has gone away the sweep goes on, and its last step logs what is missing."""
+def log_trial_state(tracked: TrackedRun, trial: Trial) -> None:
+    """Log how a trial ended or paused.
+
+    If MLflow cannot be reached the sweep goes on, and logs what is missing at its end.
+    """
     with suppress(UserError):
-        if trial.work.finished:
-            tracked.catch_up(trial.work, with_model=False)
+        if trial.run.finished:
+            tracked.catch_up(trial.run, with_model=False)
         elif tracked.tags.get("state") != trial.state:
-            tracked.start(trial.work)
+            tracked.start(trial.run)
             tracked.set_status(_STATUSES.get(trial.state, "SCHEDULED"))
-        tracked.log(tags={"state": trial.state} | ({"error": trial.error[:2000]} if trial.error else {}))
+        tags: dict[str, str] = {"state": trial.state}
+        if trial.error:
+            tags["error"] = trial.error[:_LONGEST_ERROR]
+        tracked.log(tags=tags)

@@ -1,12 +1,15 @@
+import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
 import pytest
 import tifffile
 
+import fewpair
 from fewpair.components.data.shards import Manifest
 from fewpair.components.errors import UserError
 from fewpair.pipelines.commands.catalogue import run_models
@@ -117,6 +120,15 @@ def test_translate_loses_nothing(translate, tmp_path, given, out, message):
 
 def test_credentials_in_a_url_are_hidden():
     assert redact("see http://me:p@ss@host/x and s3://key:a/b@bucket") == "see http://***@host/x and s3://***@bucket"
+
+
+def test_a_job_names_missing_packages_on_a_node_that_has_only_the_standard_library(tmp_path):
+    (spec := tmp_path / "job.json").write_text(json.dumps({"versions": versions()}))
+    code = "import sys; from fewpair.pipelines.commands.job import main; main(sys.argv[1])"
+    repository = Path(fewpair.__file__).parents[1]
+    job = subprocess.run([sys.executable, "-S", "-c", code, spec], cwd=repository, capture_output=True, text=True)
+    assert job.returncode == 1
+    assert job.stderr.startswith("Error: the job cannot run on the head node: torch is missing there")
 
 
 def test_mismatched_versions_are_named():

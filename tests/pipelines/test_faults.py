@@ -9,7 +9,7 @@ from fewpair.components import versions
 from fewpair.components.errors import UserError
 from fewpair.pipelines.files.storage import Storage
 from fewpair.pipelines.runs.checkpoints import Checkpoints
-from fewpair.pipelines.runs.planning import RunContext
+from fewpair.pipelines.runs.context import RunContext
 from fewpair.pipelines.settings.workspace import Workspace
 from fewpair.pipelines.stages.prepare import run_prepare
 from tests.pipelines.support import DEPTH_RUN, edit_params, make_workspace
@@ -71,8 +71,8 @@ def test_changed_settings_data_or_code_never_take_up_an_old_checkpoint(streets, 
     def resumed_at():
         workspace = Workspace(root)
         run_prepare(workspace)
-        work = RunContext.of(workspace).plan("main", workspace.params.run("main"))
-        checkpoints, training = Checkpoints(work.storage, work.fingerprint), tiny_training(shards, "pix2pix")
+        run = RunContext.of(workspace).plan("main", workspace.params.run("main"))
+        checkpoints, training = Checkpoints(run.storage, run.fingerprint), tiny_training(shards, "pix2pix")
         checkpoints.restore(training)
         step = training.progress.step
         next(training.run())

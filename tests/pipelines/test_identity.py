@@ -16,8 +16,9 @@ from fewpair.components import versions
 from fewpair.components.errors import UserError
 from fewpair.components.models.table import MODELS
 from fewpair.pipelines.runs import code
+from fewpair.pipelines.runs.context import RunContext
 from fewpair.pipelines.runs.identity import changes
-from fewpair.pipelines.runs.planning import RunContext
+from fewpair.pipelines.runs.worker import run_worker
 from fewpair.pipelines.settings.workspace import Workspace
 from fewpair.pipelines.stages.prepare import run_prepare
 from fewpair.pipelines.stages.train import run_train
@@ -39,8 +40,9 @@ def planned(root):
 
 
 def trained(root):
-    (work := planned(root)).run(CPU, lambda event: None)
-    return work
+    run = planned(root)
+    run_worker(run, CPU, lambda event: None)
+    return run
 
 
 def add_test_scene(root):
@@ -131,61 +133,61 @@ def test_a_users_model_goes_by_its_source_and_its_absolute_imports(root, tmp_pat
     assert first == reworded != edited
 
 
-def test_work_keeps_the_shards_that_it_was_planned_on(root, streets, tmp_path):
+def test_a_run_keeps_the_shards_that_it_was_planned_on(root, streets, tmp_path):
     expected = trained(make_workspace(tmp_path / "undisturbed", streets, {"main": RUN}))
-    work = planned(root)
+    run = planned(root)
     for path in root.with_name("raw").glob("*/labels/*.png"):
         save(path, np.array(PIL.Image.open(path))[::-1])
-    assert planned(root).fingerprint != work.fingerprint
-    work.run(CPU, lambda event: None)
-    assert work.local_weights.read_bytes() == expected.local_weights.read_bytes()
+    assert planned(root).fingerprint != run.fingerprint
+    run_worker(run, CPU, lambda event: None)
+    assert run.local_weights.read_bytes() == expected.local_weights.read_bytes()
 
 
-def test_a_second_workspace_waits_for_the_same_work_in_a_shared_storage(root, streets, tmp_path):
+def test_a_second_workspace_waits_for_the_same_run_in_a_shared_storage(root, streets, tmp_path):
     other = make_workspace(tmp_path / "other", streets, {"main": RUN})
     for workspace in (root, other):
         edit_params(workspace, {"compute": {"storage": str(tmp_path / "shared")}})
     first, second, found = planned(root), planned(other), []
 
     def wait():
-        with second.claim():
+        with second.lock():
             found.append(second.finished)
 
-    with first.claim():
+    with first.lock():
         (waiting := threading.Thread(target=wait)).start()
         time.sleep(0.2)
-        first.run(CPU, lambda event: None)
+        run_worker(first, CPU, lambda event: None)
     waiting.join()
     assert found == [True]
 
 
 @pytest.mark.slow
-def test_finished_work_gets_the_new_class_names_and_needs_no_storage_after_a_pull(root, capsys):
+def test_a_finished_run_gets_the_new_class_names_and_needs_no_storage_after_a_pull(root, capsys):
     trained(root)
     run_train(Workspace(root), "main")
     weights = (root / "results/main/model/weights.safetensors").read_bytes()
     shutil.rmtree(root / ".fewpair/storage")
     add_test_scene(root)
     name_classes(root)
-    work = planned(root)
+    run = planned(root)
     run_train(Workspace(root), "main")
     assert capsys.readouterr().out.count("found finished") == 2
     assert (root / "results/main/model/weights.safetensors").read_bytes() == weights
     assert [*Translator.load(root / "results/main/model").description.modalities["labels"].classes.values()] == CLASSES
-    assert json.loads((root / "results/main/run.json").read_text())["data_hash"] == work.inputs.data_hash
+    assert json.loads((root / "results/main/run.json").read_text())["data_hash"] == run.inputs.data_hash
 
 
 def test_damaged_weights_in_storage_are_never_served(root, tmp_path):
-    work = trained(root)
-    work.local_weights.write_bytes(work.local_weights.read_bytes()[:-4] + b"\1\2\3\4")
+    run = trained(root)
+    run.local_weights.write_bytes(run.local_weights.read_bytes()[:-4] + b"\1\2\3\4")
     with pytest.raises(UserError, match="damaged"):
-        work.fetch_model(tmp_path / "model")
+        run.fetch_model(tmp_path / "model")
 
 
 @pytest.mark.slow
 def test_a_run_resumes_in_mlflow_after_one_more_test_scene(root):
-    work = planned(root)
-    Tracker.of(Workspace(root)).run("main", work.fingerprint).start(work)
+    run = planned(root)
+    Tracker.of(Workspace(root)).run("main", run.fingerprint).start(run)
     add_test_scene(root)
     trained(root)
     run_train(Workspace(root), "main")

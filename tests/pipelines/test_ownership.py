@@ -10,7 +10,6 @@ import pytest
 from fewpair.components.data.shards import read_index
 from fewpair.components.errors import UserError
 from fewpair.pipelines.files.folders import replacing, scratch_beside
-from fewpair.pipelines.files.ownership import check_outputs
 from fewpair.pipelines.settings.workspace import Workspace
 from fewpair.pipelines.stages.fingerprint import write_fingerprints
 from fewpair.pipelines.stages.prepare import run_prepare
@@ -128,7 +127,7 @@ def test_dvc_keeps_the_users_files_and_the_old_shards_and_a_clone_needs_no_raw_d
 
 @pytest.mark.slow
 def test_all_that_the_pipeline_wrote_is_known_as_its_own(pipeline):
-    check_outputs(Workspace(pipeline.root), ["main", "depth"])
+    Workspace(pipeline.root).check_outputs(["main", "depth"])
     assert not list(pipeline.root.glob("data/.shards-*"))
 
 

@@ -12,8 +12,9 @@ from fewpair.components.errors import UserError
 from fewpair.components.training.meter import Diverged
 from fewpair.pipelines.ray.placement import Node, Placement, place, place_trials
 from fewpair.pipelines.runs.checkpoints import Checkpoints
-from fewpair.pipelines.runs.planning import RunContext
-from fewpair.pipelines.runs.work import HISTORY, RECORD, Event
+from fewpair.pipelines.runs.context import RunContext
+from fewpair.pipelines.runs.run import HISTORY, RECORD, Event
+from fewpair.pipelines.runs.worker import run_worker
 from fewpair.pipelines.settings.params import Compute
 from fewpair.pipelines.settings.workspace import Workspace
 from fewpair.pipelines.stages import sweep_results as results
@@ -47,9 +48,9 @@ def search(streets, shards, tmp_path):
     return make
 
 
-def attempt(search, trial, run):
+def attempt(search, trial, fit):
     try:
-        trial.train(run, lambda event: None)
+        trial.train(fit, lambda event: None)
     except Diverged as error:
         search.end(trial, str(error))
     else:
@@ -60,7 +61,7 @@ def play(search, count=1000):
     played = []
     while len(played) < count and (trial := search.take()):
         played.append(trial)
-        attempt(search, trial, lambda send: played[-1].work.run(CPU, send))
+        attempt(search, trial, lambda send: run_worker(played[-1].run, CPU, send))
     return played
 
 
@@ -80,21 +81,21 @@ def play_script(search, score, rng=None, count=1000):
 
 
 def follow(trial, score, last, send):
-    work, key = trial.work, f"val/{trial.curve.metric}"
-    history = {step: score(trial.lambdas, work.config.seed, step) for step in range(1, last + 1)}
+    run, key = trial.run, f"val/{trial.curve.metric}"
+    history = {step: score(trial.lambdas, run.config.seed, step) for step in range(1, last + 1)}
     for step, value in history.items():
         if value is None:
             raise Diverged.at(step, "a loss")
         send(Event(step, 8, {key: value}, {}))
     if last == 8:
         rows = [f"step,{key}", *(f"{step},{value}" for step, value in history.items())]
-        work.storage.write(f"{work.key}/{HISTORY}", "\n".join(rows).encode())
-        work.storage.write(f"{work.key}/{RECORD}", b"{}")
+        run.storage.write(f"{run.key}/{HISTORY}", "\n".join(rows).encode())
+        run.storage.write(f"{run.key}/{RECORD}", b"{}")
 
 
 def table(search):
-    winners = {trial.work.name for group in search.groups for trial in group.winners}
-    return {t.work.name: (t.state, t.score, t.step, t.work.name in winners) for t in search.trials}
+    winners = {trial.run.name for group in search.groups for trial in group.winners}
+    return {t.run.name: (t.state, t.score, t.step, t.run.name in winners) for t in search.trials}
 
 
 def crossing_curves(case):
@@ -129,7 +130,7 @@ def test_no_order_of_keys_values_seeds_or_endings_and_no_crash_changes_the_resul
 
 
 @pytest.mark.parametrize("metric", ["a/miou", "a/rel"])
-def test_the_verdict_follows_from_the_curves_alone(metric):
+def test_the_winner_follows_from_the_curves_alone(metric):
     """However far each trial happens to have got, asking for what is missing leads to the same budgets and winner."""
     for case in range(300):
         rng, score = random.Random(case), crossing_curves(case)
@@ -146,16 +147,16 @@ def test_the_verdict_follows_from_the_curves_alone(metric):
             s: [curve(s, seed, rng.choice([0, 0, 3, 8])) for seed in (0, 1)]
             for s in rng.sample(settings, len(settings))
         }
-        while (verdict := compete(known, [2, 4])).winner is None:
-            setting, seed = rng.choice(verdict.contenders), rng.randrange(2)
-            if not known[setting][seed].reached(verdict.budgets[setting]):
-                known[setting][seed] = curve(setting, seed, verdict.budgets[setting])
-        assert verdict == expected
+        while (standings := compete(known, [2, 4])).winner is None:
+            setting, seed = rng.choice(standings.contenders), rng.randrange(2)
+            if not known[setting][seed].reached(standings.budgets[setting]):
+                known[setting][seed] = curve(setting, seed, standings.budgets[setting])
+        assert standings == expected
         sound = [setting for setting in settings if not any(seed.error for seed in whole[setting])]
-        assert verdict.winner in (sound or settings)
-        finalists = [setting for setting in sound if verdict.budgets[setting] == TO_THE_END]
+        assert standings.winner in (sound or settings)
+        finalists = [setting for setting in sound if standings.budgets[setting] == TO_THE_END]
         means = {setting: fmean(seed.best(TO_THE_END) for seed in whole[setting]) for setting in finalists}
-        assert not sound or means[verdict.winner] == (max if metric == "a/miou" else min)(means.values())
+        assert not sound or means[standings.winner] == (max if metric == "a/miou" else min)(means.values())
 
 
 @pytest.mark.parametrize("values", [[1, 2, 3, 4, 5, 6, 7, 8], [8, 7, 6, 5, 4, 3, 2, 1]])
@@ -175,26 +176,28 @@ def test_rungs_are_at_distinct_validations_before_the_last():
 
 
 def test_a_real_trial_pauses_and_goes_on_to_the_weights_of_one_that_never_paused(search, monkeypatch):
-    monkeypatch.setattr(Checkpoints, "interrupted", lambda self: self._storage.exists(self._request))  # At every step.
+    monkeypatch.setattr(
+        Checkpoints, "interrupted", lambda self: self._storage.exists(self._interrupt_key)
+    )  # At every step.
     settings = {"lambdas": {"paired": [1, 100]}, "settings": {"steps": 8, "validations": 4}}
     made, unpaused = search(**settings), search("other", **settings, early_stopping=False)
     (first,) = play(made, count=1)
-    assert (first.state, first.work.finished, [step for step, _ in first.curve.points]) == ("paused", False, [2])
+    assert (first.state, first.run.finished, [step for step, _ in first.curve.points]) == ("paused", False, [2])
     assert len(play(made)) == len(play(unpaused)) == 2
     (winner,), (loser,) = made.groups[0].winners, [trial for trial in made.trials if trial.state == "stopped"]
     (same,) = (trial for trial in unpaused.trials if trial.lambdas == winner.lambdas)
-    assert winner.work.record()["weights_sha256"] == same.work.record()["weights_sha256"]
-    assert winner.score == winner.work.record()["best_score"]
-    assert loser.work.storage.files("checkpoints")
+    assert winner.run.record()["weights_sha256"] == same.run.record()["weights_sha256"]
+    assert winner.score == winner.run.record()["best_score"]
+    assert loser.run.storage.files("checkpoints")
     loser.discard_checkpoint()
-    assert not loser.work.storage.files("checkpoints")
+    assert not loser.run.storage.files("checkpoints")
     row = results.row(made.groups[0], loser, None)
     assert (row["pairs"], row["val_pairs"], row["pairs_used"], row["steps"]) == (12, 4, 16, 2)
 
 
 def test_a_fault_of_the_machine_leaves_no_winner_and_is_tried_again(search):
     made = search(lambdas={"paired": [1, 2]})
-    made.end(made.take(), "out of memory", lasting=False)
+    made.end(made.take(), "out of memory", permanent=False)
     play(made)
     assert made.done
     assert not made.groups[0].winners
@@ -211,7 +214,7 @@ def test_one_more_test_scene_trains_nothing_again_and_outdates_the_test_scores(s
     shard(write_streets(tmp_path / "more", counts=(12, 4, 5)), tmp_path / "data/shards")
     after = search(**settings)
     assert (after.fingerprint, table(after)) == (before.fingerprint, table(before))
-    assert results.scores_key(after.groups[0].winners[0].work) != results.scores_key(before.groups[0].winners[0].work)
+    assert results.scores_key(after.groups[0].winners[0].run) != results.scores_key(before.groups[0].winners[0].run)
 
 
 def test_two_runs_with_the_same_settings_train_once(search):
@@ -262,11 +265,11 @@ def test_each_model_gets_the_pair_counts_and_lambdas_that_it_has(search):
         "cyclegan-0",
     ]
     assert made.size == 2 * (3 * 2 + 2 + 2)
-    assert [(t.work.config.seed, t.work.config.pair_seed) for t in made.groups[1].trials[:2]] == [(0, 0), (1, 1)]
+    assert [(t.run.config.seed, t.run.config.pair_seed) for t in made.groups[1].trials[:2]] == [(0, 0), (1, 1)]
 
 
 def test_an_identity_of_zero_does_not_change_the_encoding(search):
-    assert search(run="hybrid", lambdas={"identity": [0, 5]}).take().work.config.encoding == "palette"
+    assert search(run="hybrid", lambdas={"identity": [0, 5]}).take().run.config.encoding == "palette"
 
 
 def test_a_range_is_searched_and_carried_on_with_no_trial_repeated(search):
@@ -296,7 +299,7 @@ def test_halving_compares_within_one_group_and_keeps_a_settings_seeds_together(s
     scores = {(1, 0): 0.1, (1, 1): 0.5, (2, 0): 0.9, (2, 1): 0.4}
     play_script(made, lambda lambdas, seed, step: scores[lambdas["paired"], seed])
     for group in made.groups:
-        assert [(trial.lambdas["paired"], trial.work.config.seed) for trial in group.winners] == [(2, 0), (2, 1)]
+        assert [(trial.lambdas["paired"], trial.run.config.seed) for trial in group.winners] == [(2, 0), (2, 1)]
         assert [trial.state for trial in group.trials] == ["stopped", "stopped", "finished", "finished"]
 
 
