@@ -1,26 +1,35 @@
-"""How much memory the process may have, and how it gets it."""
+"""The machine's memory limit, and the settings of the C allocator."""
 
 import ctypes
 import platform
 from pathlib import Path
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+# The numbers of two `mallopt` parameters, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def machine_memory() -> int:
-    """The bytes of RAM, or a container's limit if that is lower, and of swap. What is in use now plays no part."""
+    """Return the total bytes of RAM and swap, whether in use or free. A container's limit caps the RAM."""
     import psutil
 
-    limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.is_file()]
-    ram = min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdecimal())])
+    ram = psutil.virtual_memory().total
+    for path in map(Path, _CONTAINER_LIMITS):
+        if path.is_file():
+            limit = path.read_text().strip()
+            if limit.isdecimal():  # It is "max" if there is no limit.
+                ram = min(ram, int(limit))
     return int(ram + psutil.swap_memory().total)
 
 
 def reuse_freed_memory() -> None:
-    """Have glibc keep what is freed. Otherwise each large tensor or picture is mapped afresh, and faulting its pages in
-    takes a fifth of a training step on a CPU."""
+    """Make glibc keep freed memory for reuse.
+
+    Otherwise each large tensor or image is mapped afresh, and its page faults take a fifth of a training step on a CPU.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_MMAP_THRESHOLD, 2**27)
-        mallopt(_TRIM_THRESHOLD, 2**30)
+        mallopt(_M_MMAP_THRESHOLD, 128 * 2**20)  # Smaller blocks come from the heap.
+        mallopt(_M_TRIM_THRESHOLD, 2**30)  # The heap keeps up to this much free memory.

@@ -11,7 +11,8 @@ T = TypeVar("T", bound=BaseModel)
 _LONGEST_MESSAGE = 800
 
 
-def _square(value: Any) -> Any:
+def _as_size(value: Any) -> Any:
+    """Expand one number to (height, width), and refuse anything that is not two values."""
     if isinstance(value, int):
         return value, value
     if not isinstance(value, list | tuple) or len(value) != 2:
@@ -19,11 +20,11 @@ def _square(value: Any) -> Any:
     return value
 
 
-Size = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_square)]
+Size = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_size)]
 """Height and width. One number stands for a square."""
 SizeOrNative = Annotated[
     tuple[PositiveInt, PositiveInt] | Literal["native"],
-    BeforeValidator(lambda value: value if value == "native" else _square(value)),
+    BeforeValidator(lambda value: value if value == "native" else _as_size(value)),
 ]
 
 
@@ -50,10 +51,11 @@ class Settings(BaseModel):
 
     @classmethod
     def known_keys(cls) -> list[str]:
-        """The keys as users write them."""
+        """Return the keys as users write them."""
         return [field.alias or name for name, field in cls.model_fields.items()]
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
+        """Return a validated copy, with `changes` merged in."""
         return parse(type(self), merge(self.model_dump(), changes), "")
 
 
@@ -76,7 +78,7 @@ def parse(schema: type[T], values: Any, where: str) -> T:
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes` laid over it, level by level."""
+    """Return `base` updated with `changes`. Nested mappings are merged recursively, and other values are replaced."""
     merged = dict(base)
     for key, value in changes.items():
         nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)

@@ -1,4 +1,4 @@
-"""The JSON descriptions of what users keep: shards, checkpoints and models."""
+"""Read and write the JSON files of shards, checkpoints and models, and hash JSON values."""
 
 import hashlib
 import json
@@ -9,6 +9,7 @@ from .errors import UserError
 
 
 def json_bytes(value: Any, indent: int | None = 2) -> bytes:
+    """Serialise as UTF-8 with a final newline. NaN and infinity are refused, since they are not valid JSON."""
     return (json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n").encode()
 
 
@@ -24,7 +25,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """Read a description, refusing a format that this release does not know."""
+    """Read a JSON object that has a `format` number, refusing a format later than `newest`."""
     description = read_json(path)
     version = description.get("format") if isinstance(description, dict) else None
     if not isinstance(version, int):
@@ -35,10 +36,11 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def digest(value: Any) -> str:
-    """A short, stable name for any JSON value."""
+    """Return a stable hash of any JSON value, as 16 hexadecimal digits."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def fraction(*parts: str | int) -> float:
-    """A number in [0, 1) that depends on the parts alone, for choices that must not move when other data does."""
-    return int(digest(parts)[:13], 16) / 16**13
+    """Hash the parts to a number in [0, 1), for random choices that must not change when other data does."""
+    digits = 13  # 52 bits, which a float holds exactly.
+    return int(digest(parts)[:digits], 16) / 16**digits

@@ -1,11 +1,11 @@
-"""The versions of the training code. They stand for that code in a run's fingerprint.
+"""The versions of the training code. A run's fingerprint holds these numbers in place of the source.
 
 Raise a version whenever the same settings and scenes would give other weights. Users' runs are then trained again.
-Any other edit retrains nothing. `tests/components/test_versions.py` fails if seeded losses move under one version.
+Any other edit retrains nothing. `tests/components/test_versions.py` fails if seeded losses change within a version.
 """
 
 LOOP = 1
-"""What all models share: reading the shards, batches, augmentation, optimisers, averaging and validation."""
+"""The version of what all models share: shard reading, batches, augmentation, optimisers, averaging, validation."""
 
 MODELS = {
     "tandem": 1,
@@ -34,4 +34,4 @@ MODELS = {
     "ali": 1,
     "bigan": 1,
 }
-"""Each model's networks and losses. A model that is not listed goes by a hash of its source and its imports."""
+"""The version of each model's networks and losses. For an unlisted model, its source and imports are hashed."""

@@ -1,4 +1,4 @@
-"""The best weights of each route so far."""
+"""Keep the weights with the best validation score so far, for each route."""
 
 import copy
 from collections.abc import Mapping
@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from ..backbones.pretrained import non_frozen_tensors
-from ..evaluation.scoring import lower_is_better
 from ..inference.translator import Translator
+from ..metrics.table import lower_is_better
 from .validation import Criterion
 
 
-class Kept(NamedTuple):
+class BestStep(NamedTuple):
     """The step that a route's weights are from, and their validation score if a metric picked them."""
 
     step: int | None = None
@@ -22,7 +22,8 @@ class Kept(NamedTuple):
 class BestWeights:
     """A translator whose routes may each be from a different step.
 
-    Each criterion's routes get a copy of their own of any part that they share with other routes.
+    Routes under one criterion are updated together. They get their own copy of any module that they share with the
+    routes of another criterion.
     """
 
     def __init__(self, current: Translator, criteria: list[Criterion]) -> None:
@@ -31,37 +32,45 @@ class BestWeights:
         for criterion in criteria:
             copies |= copy.deepcopy({route: current.networks[route] for route in criterion.routes})
         self.translator = Translator(current.description, {route: copies[route] for route in current.networks})
-        self.kept = dict.fromkeys(current.networks, Kept())
+        self.best_steps = dict.fromkeys(current.networks, BestStep())
 
     def update(self, current: Translator, scores: Mapping[str, float], step: int) -> None:
-        """Take the weights of the routes that are at least as good as before, and of those that have no score."""
+        """Copy the weights of each route that scores at least as well as its best so far, or that has no score."""
         for routes, metric in self._criteria:
-            score, best = scores.get(metric or ""), self.kept[routes[0]].score
-            sign = -1 if lower_is_better(metric or "") else 1
-            if score is not None and best is not None and not sign * score >= sign * best:
+            score = scores.get(metric) if metric else None
+            best_score = self.best_steps[routes[0]].score
+            if metric and not _is_at_least_as_good(metric, score, best_score):
                 continue
             for route in routes:
                 weights = non_frozen_tensors(current.networks[route])
                 for name, tensor in non_frozen_tensors(self.translator.networks[route]).items():
                     tensor.copy_(weights[name])
-                self.kept[route] = Kept(step, score)
+                self.best_steps[route] = BestStep(step, score)
 
     def set_scores(self, scores: Mapping[str, float]) -> None:
         """Record new validation scores for the weights that are kept."""
         for routes, metric in self._criteria:
+            score = scores.get(metric) if metric else None
             for route in routes:
-                self.kept[route] = self.kept[route]._replace(score=scores.get(metric or ""))
+                self.best_steps[route] = self.best_steps[route]._replace(score=score)
 
     @property
     def last_improvement(self) -> int | None:
         """The latest step at which any route reached its best score. None if no metric picks weights."""
-        return max((step or 0 for step, score in self.kept.values() if score is not None), default=None)
+        return max((step or 0 for step, score in self.best_steps.values() if score is not None), default=None)
 
     def summary(self) -> dict[str, dict[str, Any]]:
-        """For each route: the metric that picked its weights (None if they are the last), their step and score."""
+        """Return, by route, the metric that picked its weights (None if they are the last), their step and score."""
         summary = {}
         for routes, metric in self._criteria:
             for route in routes:
-                step, score = self.kept[route]
+                step, score = self.best_steps[route]
                 summary[route] = {"select": None if score is None else metric, "best_step": step, "best_score": score}
         return summary
+
+
+def _is_at_least_as_good(metric: str, score: float | None, best_score: float | None) -> bool:
+    """Compare two scores in the metric's direction. If either is missing, the newer weights win."""
+    if score is None or best_score is None:
+        return True
+    return score <= best_score if lower_is_better(metric) else score >= best_score

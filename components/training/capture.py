@@ -1,4 +1,4 @@
-"""Replay training steps as CUDA graphs, which frees a small batch from the cost of launching each kernel."""
+"""Replay training steps as CUDA graphs, which saves the kernel launches that dominate a step with a small batch."""
 
 import warnings
 from collections import Counter
@@ -12,26 +12,26 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from ..data.loader import StepData
 from ..models.base import Terms
 
-_WARM_UP = 3
+_WARM_UP_STEPS = 3
 """Eager steps of each kind before its capture. They create the optimisers' state and let cuDNN choose its kernels."""
 
 
 def to_device(step_data: StepData, device: torch.device) -> StepData:
+    """Start copying a step's tensors to the device, without waiting for the copies."""
     if device.type == "cpu":
         return step_data
-    moved: StepData = tree_map_only(
-        Tensor, lambda tensor: tensor.pin_memory().to(device, non_blocking=True) if tensor.is_cpu else tensor, step_data
-    )
+
+    def move(tensor: Tensor) -> Tensor:
+        return tensor.pin_memory().to(device, non_blocking=True) if tensor.is_cpu else tensor
+
+    moved: StepData = tree_map_only(Tensor, move, step_data)
     return moved
 
 
 def kind_of(step_data: StepData) -> Hashable:
-    return (
-        step_data.stage,
-        len(step_data.paired),
-        len(step_data.unpaired),
-        *(tuple(draw.values) for draw in step_data.groups),
-    )
+    """Return a key that is equal for steps that run the same operations on the same shapes, and can share a graph."""
+    group_modalities = [tuple(raw_batch.values) for raw_batch in step_data.groups]
+    return step_data.stage, len(step_data.paired), len(step_data.unpaired), *group_modalities
 
 
 def _tensors(step_data: StepData) -> list[Tensor]:
@@ -39,18 +39,21 @@ def _tensors(step_data: StepData) -> list[Tensor]:
 
 
 class _Graph(NamedTuple):
+    """A captured step, the tensors that each replay reads, and the loss terms that it writes."""
+
     graph: torch.cuda.CUDAGraph
     inputs: list[Tensor]
     terms: Terms
 
 
 class CapturedStep:
-    """Stands in for a step, with one graph for each kind of feed. Its terms hold only until the next call."""
+    """Wraps a step, with one CUDA graph for each kind of step. The next call overwrites the terms that it returns."""
 
     def __init__(self, step: Callable[[StepData], Terms]) -> None:
         self._step = step
-        # The graphs share their memory: they never run together, and none needs what another left.
-        self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream()
+        # The graphs share one memory pool: they never run at the same time, and none reads another's tensors.
+        self._pool = torch.cuda.graph_pool_handle()
         self._calls: Counter[Hashable] = Counter()
         self._graphs: dict[Hashable, _Graph] = {}
         self._failed = False
@@ -58,16 +61,17 @@ class CapturedStep:
     def __call__(self, step_data: StepData) -> Terms:
         kind = kind_of(step_data)
         self._calls[kind] += 1
-        if self._calls[kind] == _WARM_UP + 1 and not self._failed:
+        if self._calls[kind] == _WARM_UP_STEPS + 1 and not self._failed:
             self._capture(kind, step_data)
-        if (captured := self._graphs.get(kind)) is None:
+        captured = self._graphs.get(kind)
+        if captured is None:
             return self._eager(step_data)
         torch._foreach_copy_(captured.inputs, _tensors(step_data))
         captured.graph.replay()
         return captured.terms
 
     def _eager(self, step_data: StepData) -> Terms:
-        """Run on the stream that captures, since autograd ties each parameter to the stream of its first use."""
+        """Run without a graph. It uses the capture stream, as autograd ties a parameter to its first stream."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             terms = self._step(step_data)
@@ -75,7 +79,9 @@ class CapturedStep:
         return terms
 
     def _capture(self, kind: Hashable, step_data: StepData) -> None:
-        graph, generator = torch.cuda.CUDAGraph(), torch.cuda.default_generators[torch.cuda.current_device()]
+        """Record a graph for this kind of step. If that fails, warn, and run all later steps eagerly."""
+        graph = torch.cuda.CUDAGraph()
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
         random_state = generator.clone_state()
         try:
             # A capture that fails neither leaves its stream nor frees the generator, so both are put back here.
@@ -86,7 +92,7 @@ class CapturedStep:
                 terms = self._step(step_data)
         except RuntimeError as error:
             self._failed = True
-            self._graphs.clear()  # They draw on the state that is being replaced.
+            self._graphs.clear()  # They use the generator state that is being replaced.
             generator.graphsafe_set_state(random_state)
             cause = str(error.__context__ or error).strip().partition("\n")[0]
             warnings.warn(f"Training goes on without CUDA graphs, and more slowly: {cause}", stacklevel=1)

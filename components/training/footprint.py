@@ -30,21 +30,24 @@ from .step import Step
 
 _CPU = torch.device("cpu")
 _TRACED_BATCH = 8
-_MOMENTS = {"adam": 2, "sgd": 1, "muon": 1}
+_OPTIMISER_STATES_PER_WEIGHT = {"adam": 2, "sgd": 1, "muon": 1}
 """The fewest tensors of a weight's size that each optimiser keeps for it."""
 
 
 class Footprint(NamedTuple):
-    """Bytes, for one worker."""
+    """The memory that one worker needs, in bytes."""
 
     weights: int
-    """With buffers and the optimisers' state."""
+    """Including buffers and the optimisers' state."""
     activations: int
-    """With the batch. It is 0 for a model whose step cannot run on fake tensors."""
+    """Including the batch. It is 0 for a model whose step cannot run on fake tensors."""
 
 
 def footprint(config: RunConfig, shards: Path, batch_size: int) -> Footprint:
-    """`batch_size` is one worker's share. A `precision` of auto is taken for what this machine's CPU would choose."""
+    """Return a lower bound on a run's memory. `batch_size` is one worker's share.
+
+    A `precision` of auto is resolved as it would be on this machine's CPU.
+    """
     try:
         # Loading pretrained weights into meta tensors does nothing, of which PyTorch warns.
         with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"), _MetaWeights():
@@ -53,21 +56,32 @@ def footprint(config: RunConfig, shards: Path, batch_size: int) -> Footprint:
         return Footprint(0, 0)
     with _fake_tensors():
         _make_fake(model)
-        trained = {p for phase in model.phases() for n in phase.networks for p in model.get_submodule(n).parameters()}
-        weights = _bytes([*model.parameters(), *model.buffers()])
-        weights += _MOMENTS[config.optimiser] * _bytes(p for p in trained if p.requires_grad)
+        weights = _storage_bytes([*model.parameters(), *model.buffers()])
+        weights += _OPTIMISER_STATES_PER_WEIGHT[config.optimiser] * _storage_bytes(_trained_parameters(model))
         try:
-            return Footprint(weights, _extrapolated(partial(_activations, model, shards), batch_size))
+            activations = _extrapolate(partial(_activation_bytes, model, shards), batch_size)
         except RuntimeError:
-            return Footprint(weights, 0)
+            activations = 0
+    return Footprint(weights, activations)
 
 
-def _extrapolated(measure: Callable[[int], int], batch_size: int) -> int:
-    """Memory grows linearly with the batch. A huge one would be slow to trace, as an image pool takes it in parts."""
+def _trained_parameters(model: Model[Any, Any]) -> Iterator[Tensor]:
+    """Yield the parameters that the model's phases update."""
+    for phase in model.phases():
+        for name in phase.networks:
+            yield from (weight for weight in model.get_submodule(name).parameters() if weight.requires_grad)
+
+
+def _extrapolate(measure: Callable[[int], int], batch_size: int) -> int:
+    """Return `measure(batch_size)`, or for a large batch its linear extrapolation from two small ones.
+
+    A large batch would be slow to trace, because an image pool processes it in parts.
+    """
     if batch_size <= 2 * _TRACED_BATCH:
         return measure(batch_size)
-    small, double = measure(_TRACED_BATCH), measure(2 * _TRACED_BATCH)
-    return small + (double - small) * (batch_size - _TRACED_BATCH) // _TRACED_BATCH
+    at_traced = measure(_TRACED_BATCH)
+    at_double = measure(2 * _TRACED_BATCH)
+    return at_traced + (at_double - at_traced) * (batch_size - _TRACED_BATCH) // _TRACED_BATCH
 
 
 class _MetaWeights(TorchFunctionMode):
@@ -81,7 +95,7 @@ class _MetaWeights(TorchFunctionMode):
 
 
 def _make_fake(model: nn.Module) -> None:
-    """Replace its tensors by fake ones on the CPU, where autocast works. Tied weights stay tied."""
+    """Replace the model's tensors by fake ones on the CPU, where autocast works. Tied weights stay tied."""
     fakes: dict[Tensor, Tensor] = {}
     for module in model.modules():
         for name, tensor in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
@@ -100,60 +114,67 @@ def _fake_tensors() -> Iterator[None]:
         constant.cache_clear()  # It now holds fake tensors.
 
 
-def _bytes(tensors: Iterable[Tensor]) -> int:
-    """Views of one storage count once."""
+def _storage_bytes(tensors: Iterable[Tensor]) -> int:
+    """Return the memory behind the tensors. Views of one storage count once."""
     storages = [tensor.untyped_storage() for tensor in tensors]
     return sum({storage._cdata: storage.nbytes() for storage in storages}.values())
 
 
-class _Saved:
+class _SavedTensor:
     """Holds a tensor for autograd, and lives as long as the graph that needs it."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor.detach()
 
 
-def _activations(model: Model[Any, Any], shards: Path, batch_size: int) -> int:
-    """The most that is held at the start of a backward pass, in the last step of training."""
-    alive: weakref.WeakSet[_Saved] = weakref.WeakSet()
-    own = {tensor.untyped_storage()._cdata for tensor in (*model.parameters(), *model.buffers())}
+def _activation_bytes(model: Model[Any, Any], shards: Path, batch_size: int) -> int:
+    """Return the most memory that the batch and saved activations hold as a backward pass starts, in the last step."""
+    saved_tensors: weakref.WeakSet[_SavedTensor] = weakref.WeakSet()
+    weight_storages = {tensor.untyped_storage()._cdata for tensor in (*model.parameters(), *model.buffers())}
 
-    def pack(tensor: Tensor) -> _Saved:
-        saved = _Saved(tensor)
-        if tensor.untyped_storage()._cdata not in own:
-            alive.add(saved)
+    def pack(tensor: Tensor) -> _SavedTensor:
+        saved = _SavedTensor(tensor)
+        if tensor.untyped_storage()._cdata not in weight_storages:
+            saved_tensors.add(saved)
         return saved
 
-    step_data = _feed(model, shards, model.needs(model.steps - 1), batch_size)
+    step_data = _fake_step_data(model, shards, model.needs(model.steps - 1), batch_size)
     batch = Step(model.train(), _CPU).batch(step_data)
     inputs = [leaf for leaf in tree_leaves(step_data) if isinstance(leaf, Tensor)]
-    inputs += [tensor for scenes in (batch.paired, batch.unpaired, *batch.groups) for tensor in scenes.values()]
-    peak = _bytes(inputs)
+    for scenes in (batch.paired, batch.unpaired, *batch.groups):
+        inputs += scenes.values()
+    peak = _storage_bytes(inputs)
     with torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved.tensor):
         with autocast(_CPU, model.config.precision):
             shared = model(batch)
-        for phase in (phase for phase in model.phases() if phase.stages is None or step_data.stage in phase.stages):
+        for phase in model.phases():
+            if phase.stages is not None and step_data.stage not in phase.stages:
+                continue
             with autocast(_CPU, model.config.precision):
                 terms = phase.terms(shared)
-            peak = max(peak, _bytes([*inputs, *(saved.tensor for saved in alive)]))
+            activations = [saved.tensor for saved in saved_tensors]
+            peak = max(peak, _storage_bytes(inputs + activations))
             # This phase's backward pass might free all that has been saved so far.
             del terms
-            alive.clear()
+            saved_tensors.clear()
     return peak
 
 
-def _feed(model: Model[Any, Any], shards: Path, needs: BatchSpec, batch_size: int) -> StepData:
-    """A fake batch, shaped like a real one of a single scene."""
+def _fake_step_data(model: Model[Any, Any], shards: Path, spec: BatchSpec, batch_size: int) -> StepData:
+    """Return one step's data as fake tensors. Their shapes come from loading a real batch of one scene."""
     task = model.task
     with unset_fake_temporarily():
         store = Store(shards, "train", task.size)
         loader = Loader(store, task.selection, augment=model.config.augment, crop=task.crop, batch_size=1, seed=0)
-        (single,) = loader.load_steps(lambda _: needs, 0, 1)
-    step_data: StepData = tree_map_only(
-        Tensor, lambda one: torch.empty(batch_size, *one.shape[1:], dtype=one.dtype), single
-    )
-    for draw in step_data.raw_batches():
-        for name in model.backbones().keys() & draw.values.keys():
-            features = model.backbones()[name](task.modalities[name].encode(draw.values[name][:1]))
-            draw.features[name] = features.expand(batch_size, -1, -1, -1)
+        (single_scene,) = loader.load_steps(lambda _: spec, 0, 1)
+
+    def fake_batch(real: Tensor) -> Tensor:
+        return torch.empty(batch_size, *real.shape[1:], dtype=real.dtype)
+
+    step_data: StepData = tree_map_only(Tensor, fake_batch, single_scene)
+    backbones = model.backbones()
+    for raw_batch in step_data.raw_batches():
+        for name in backbones.keys() & raw_batch.values.keys():
+            image = task.modalities[name].encode(raw_batch.values[name][:1])
+            raw_batch.features[name] = backbones[name](image).expand(batch_size, -1, -1, -1)
     return step_data

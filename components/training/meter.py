@@ -20,7 +20,9 @@ class Diverged(UserError):
         return cls(f"training diverged by step {step}: {what} stopped being finite; try a lower `lr` or smaller λs")
 
 
-class Meter:
+class LossMeter:
+    """Accumulates each loss term over the steps that computed it."""
+
     def __init__(self, lambdas: Mapping[str, float], workers: int) -> None:
         self._lambdas, self._workers = lambdas, workers
         self._sums: dict[str, Tensor] = {}
@@ -35,13 +37,17 @@ class Meter:
         self._sums.clear()
         self._counts.clear()
 
-    def read(self, step: int) -> dict[str, float]:
-        """The means over all ranks, which must call this together."""
-        values = torch.stack([total / self._counts[name] for name, total in self._sums.items()])
+    def means(self, step: int) -> dict[str, float]:
+        """Return each term's mean over steps and ranks, and their λ-weighted total. All ranks must call this together.
+
+        Raises `Diverged` if a mean is not finite.
+        """
+        means = torch.stack([total / self._counts[name] for name, total in self._sums.items()])
         if self._workers > 1:
-            dist.all_reduce(values)
-        losses = dict(zip(self._sums, (values / self._workers).tolist(), strict=True))
-        if broken := [name for name, mean in losses.items() if not math.isfinite(mean)]:
-            raise Diverged.at(step, ", ".join(broken))
+            dist.all_reduce(means)
+        losses = dict(zip(self._sums, (means / self._workers).tolist(), strict=True))
+        not_finite = [name for name, mean in losses.items() if not math.isfinite(mean)]
+        if not_finite:
+            raise Diverged.at(step, ", ".join(not_finite))
         losses["total"] = sum(self._lambdas.get(name, 1.0) * mean for name, mean in losses.items())
         return {f"loss/{name}": mean for name, mean in losses.items()}

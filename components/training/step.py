@@ -18,8 +18,11 @@ from .optimisers import build_optimiser
 
 
 class _PhaseLoss(nn.Module):
-    """A phase as one module that owns just its networks. DDP then sees one forward pass for each backward pass,
-    however often the phase calls a network, and models never see DDP."""
+    """Wraps a phase as one module that owns only the networks that the phase updates.
+
+    DDP then sees one forward pass for each backward pass, however often the phase calls a network, and models need
+    not know about DDP.
+    """
 
     def __init__(self, model: Model[Any, Any], phase: Phase[Any]) -> None:
         super().__init__()
@@ -27,13 +30,15 @@ class _PhaseLoss(nn.Module):
         self._terms, self._lambdas = phase.terms, model.lambdas
 
     def forward(self, shared: Any) -> tuple[Tensor, Terms]:
+        """Return the λ-weighted sum of the phase's loss terms, and the detached terms for logging."""
         terms = self._terms(shared)
-        first, *rest = (self._lambdas.get(name, 1.0) * term for name, term in terms.items())
-        return sum(rest, first), {name: term.detach() for name, term in terms.items()}
+        weighted = [self._lambdas.get(name, 1.0) * term for name, term in terms.items()]
+        total = sum(weighted[1:], start=weighted[0])
+        return total, {name: term.detach() for name, term in terms.items()}
 
 
 class Step:
-    """Call it with a feed that is on the model's device. It never waits for that device."""
+    """A model's training step, with an optimiser for each phase. It never waits for the device."""
 
     def __init__(self, model: Model[Any, Any], device: torch.device, distributed: bool = False) -> None:
         self._model, self._device = model, device
@@ -44,33 +49,48 @@ class Step:
             loss = _PhaseLoss(model, phase)
             options: dict[str, Any] = {"broadcast_buffers": False, "find_unused_parameters": phase.partial}
             self._losses.append(DistributedDataParallel(loss, **options) if distributed else loss)
+            # The learning rate is a tensor on the device, so that it can change between replays of a CUDA graph.
             groups = [
                 {"network": name, "params": _trainable(network), "lr": torch.zeros((), device=device)}
                 for name, network in zip(phase.networks, loss.networks, strict=True)
             ]
-            self.optimisers.append(build_optimiser(model.config, groups, device))
+            optimiser = build_optimiser(model.config, groups, device)
             if phase.clip:
-                self.optimisers[-1].register_step_post_hook(partial(_clip, _trainable(loss.networks), phase.clip))
+                optimiser.register_step_post_hook(partial(_clip_weights, _trainable(loss.networks), phase.clip))
+            self.optimisers.append(optimiser)
 
     def groups(self) -> Iterator[dict[str, Any]]:
-        return (group for optimiser in self.optimisers for group in optimiser.param_groups)
+        """Yield the parameter groups of all optimisers. There is one for each network of each phase."""
+        for optimiser in self.optimisers:
+            yield from optimiser.param_groups
 
     def set_rates(self, step: int) -> None:
+        """Set each network's learning rate for this step."""
         for group in self.groups():
             group["lr"].fill_(self._model.rate(group["network"], step))
 
     def batch(self, step_data: StepData) -> Batch:
-        groups = [self._scenes([draw]) for draw in step_data.groups]
-        return Batch(self._scenes(step_data.paired), self._scenes(step_data.unpaired), groups, step_data.stage)
+        """Augment and encode a step's raw batches, giving the input of the model's `forward`."""
+        groups = [self._augment([raw_batch]) for raw_batch in step_data.groups]
+        paired = self._augment(step_data.paired)
+        unpaired = self._augment(step_data.unpaired)
+        return Batch(paired, unpaired, groups, step_data.stage)
 
-    def _scenes(self, draws: list[RawBatch]) -> Scenes:
-        task, jitter, scenes = self._model.task, self._model.config.augment.jitter > 0, Scenes()
-        for draw in draws:
-            scenes |= augment.apply(draw, task.modalities, task.crop, jitter)
-        scenes.features = {name: Features(maps, draw.warp) for draw in draws for name, maps in draw.features.items()}
+    def _augment(self, raw_batches: list[RawBatch]) -> Scenes:
+        """Merge raw batches of different modalities. Backbone features are passed on with the warp that they need."""
+        task = self._model.task
+        use_jitter = self._model.config.augment.jitter > 0
+        scenes = Scenes()
+        features = {}
+        for raw_batch in raw_batches:
+            scenes |= augment.apply(raw_batch, task.modalities, task.crop, use_jitter)
+            for name, feature_maps in raw_batch.features.items():
+                features[name] = Features(feature_maps, raw_batch.warp)
+        scenes.features = features
         return scenes
 
     def __call__(self, step_data: StepData) -> Terms:
+        """Train on data that is already on the model's device, and return the loss terms of all phases."""
         precision = self._model.config.precision
         logged: Terms = {}
         batch = self.batch(step_data)
@@ -82,11 +102,16 @@ class Step:
             with autocast(self._device, precision):
                 total, terms = loss(shared)
             optimiser.zero_grad()
-            # Naming the inputs spares the weight gradients of every network that this phase only passes through.
-            total.backward(inputs=[p for group in optimiser.param_groups for p in group["params"]])
+            # With `inputs`, autograd skips the weight gradients of networks that this phase uses but does not update.
+            total.backward(inputs=parameters_of(optimiser))
             optimiser.step()
             logged |= terms
         return logged
+
+
+def parameters_of(optimiser: torch.optim.Optimizer) -> list[Tensor]:
+    """Return an optimiser's parameters, in the order in which its `state_dict` numbers them."""
+    return [parameter for group in optimiser.param_groups for parameter in group["params"]]
 
 
 def _trainable(network: nn.Module) -> list[nn.Parameter]:
@@ -94,6 +119,7 @@ def _trainable(network: nn.Module) -> list[nn.Parameter]:
 
 
 @torch.no_grad()
-def _clip(parameters: list[Any], limit: float, *_: Any) -> None:
+def _clip_weights(parameters: list[Any], limit: float, *_hook_arguments: Any) -> None:
+    """Clamp weights to ±`limit` after an update, as a Wasserstein critic needs."""
     torch._foreach_clamp_min_(parameters, -limit)
     torch._foreach_clamp_max_(parameters, limit)
