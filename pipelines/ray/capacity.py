@@ -8,7 +8,7 @@ from ...components.errors import UserError
 from ...components.memory import machine_memory
 from ...components.models.config import RunConfig
 from ...components.training.footprint import footprint
-from ..runs.run import TrainingRun
+from ..runs.training_run import TrainingRun
 from .placement import Placement
 
 

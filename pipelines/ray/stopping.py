@@ -6,7 +6,7 @@ from threading import Thread
 
 from ..console import warn
 from ..runs.checkpoints import Checkpoints
-from ..runs.run import TrainingRun
+from ..runs.training_run import TrainingRun
 
 _SECONDS_TO_SAVE = 60
 

@@ -25,9 +25,9 @@ from ...components.training.meter import Diverged
 from ..console import warn
 from ..files.storage import Storage
 from ..runs.checkpoints import Checkpoints
-from ..runs.history import OnEvent
+from ..runs.history import Event, OnEvent
 from ..runs.progress import TrainingBar
-from ..runs.run import Event, TrainingRun
+from ..runs.training_run import TrainingRun
 from ..runs.worker import run_worker
 from ..tracking.tracked_run import TrackedRun
 from .placement import Placement

@@ -12,7 +12,7 @@ from ..settings.params import Compute
 from ..settings.workspace import Workspace
 from .identity import ShardIndex
 from .inputs import Inputs
-from .run import TrainingRun
+from .training_run import TrainingRun
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..files.folders import scratch_beside
-from .run import TrainingRun
+from .training_run import TrainingRun
 
 
 def link_if_equal(original: Path, copy: Path) -> None:

@@ -19,7 +19,7 @@ from ...components.stored import write_json
 from ..nested import flatten
 from ..runs.code import code_hash
 from ..runs.history import History
-from ..runs.run import TrainingRun
+from ..runs.training_run import TrainingRun
 from ..settings.params import Sweep
 from ..settings.workspace import Workspace
 from ..sweep.search import Group, Search, total_pairs

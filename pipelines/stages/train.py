@@ -14,7 +14,7 @@ from ..runs.context import RunContext
 from ..runs.copies import link_into_dvc_cache
 from ..runs.identity import changes
 from ..runs.preflight import preflight
-from ..runs.run import HISTORY, MODEL, RECORD, TrainingRun
+from ..runs.training_run import HISTORY, MODEL, RECORD, TrainingRun
 from ..settings.workspace import Workspace
 from ..tracking.tracker import Tracker
 

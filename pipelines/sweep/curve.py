@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ...components.metrics.table import lower_is_better
-from ..runs.run import TrainingRun
+from ..runs.training_run import TrainingRun
 
 TO_THE_END = math.inf
 """The budget of a trial that does not pause. Other budgets are numbers of validations."""

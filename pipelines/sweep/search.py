@@ -49,7 +49,7 @@ class Group:
 
     @property
     def name(self) -> str:
-        return f"{self.run}-{self.pairs}"
+        return f"{self.run_name}-{self.pairs}"
 
     @property
     def trials(self) -> list[Trial]:

@@ -8,7 +8,7 @@ import torch
 from ...components.models.table import MODELS
 from ...components.training.loop import Training
 from ...components.training.setup import build_model
-from ..runs.run import TrainingRun
+from ..runs.training_run import TrainingRun
 
 _BATCH_SIZE = 2
 """The smallest that batch norm always takes."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..runs.checkpoints import Checkpoints
-from ..runs.history import OnEvent
-from ..runs.run import Event, TrainingRun
+from ..runs.history import Event, OnEvent
+from ..runs.training_run import TrainingRun
 from .curve import Curve
 
 State = Literal["waiting", "running", "paused", "finished", "stopped", "failed"]

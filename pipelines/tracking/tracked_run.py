@@ -20,7 +20,8 @@ from ...components.stored import digest
 from ..console import warn
 from ..nested import flatten
 from ..runs.copies import link_if_equal
-from ..runs.run import MODEL, Event, TrainingRun
+from ..runs.history import Event
+from ..runs.training_run import MODEL, TrainingRun
 from ..serving import add_flavour
 
 if TYPE_CHECKING:

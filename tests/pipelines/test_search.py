@@ -13,7 +13,8 @@ from fewpair.components.training.meter import Diverged
 from fewpair.pipelines.ray.placement import Node, Placement, place, place_trials
 from fewpair.pipelines.runs.checkpoints import Checkpoints
 from fewpair.pipelines.runs.context import RunContext
-from fewpair.pipelines.runs.run import HISTORY, RECORD, Event
+from fewpair.pipelines.runs.history import Event
+from fewpair.pipelines.runs.training_run import HISTORY, RECORD
 from fewpair.pipelines.runs.worker import run_worker
 from fewpair.pipelines.settings.params import Compute
 from fewpair.pipelines.settings.workspace import Workspace

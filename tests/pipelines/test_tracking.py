@@ -13,7 +13,7 @@ import PIL.Image
 import pytest
 
 from fewpair.components.errors import UserError
-from fewpair.pipelines.runs.run import Event
+from fewpair.pipelines.runs.history import Event
 from fewpair.pipelines.tracking.tracker import Tracker
 from tests.pipelines.support import wait_for
 
