@@ -17,11 +17,11 @@ from tests.support import tiny_config, tiny_training
 ONE_WORKER = Placement(1, 1, False)
 REAL_STEP = """
 import sys, pathlib, psutil
-from tests.support import feeds, tiny_training
+from tests.support import load_steps, tiny_training
 small, large = (tiny_training(pathlib.Path(sys.argv[1]), "cyclegan", batch_size=n, size=64) for n in (1, 64))
-small.step(*feeds(small, 1))
+small.step(*load_steps(small, 1))
 before = psutil.Process().memory_info().rss
-large.step(*feeds(large, 1))
+large.step(*load_steps(large, 1))
 print(int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 - before)
 """
 
