@@ -1,1 +1,1 @@
-"""Folders to scenes, scenes to shards, shards to batches."""
+"""The data path: find the scenes in folders, write them to shards, and load batches from the shards."""

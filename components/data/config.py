@@ -14,13 +14,13 @@ DEMO = "demo"
 MAX_SIDE = 8192
 
 
-def _plain(name: str) -> str:
+def _check_name(name: str) -> str:
     if not name or not all(letter.isalnum() or letter in "_-" for letter in name) or name.startswith("-"):
         raise ValueError(f"the name '{name}' may hold only letters, digits, '_' and '-'")
     return name
 
 
-Name = Annotated[str, AfterValidator(_plain)]
+Name = Annotated[str, AfterValidator(_check_name)]
 """A name that is safe in a path, a command and an MLflow key."""
 
 
@@ -29,13 +29,13 @@ class Source(Settings):
 
     path: str
     name: Name | None = None
-    """Goes before the names of its scenes, if there are several sources. Unset, it is the folder's name."""
+    """The prefix of its scenes' names, if there are several sources. The default is the folder's name."""
     unpaired: bool = False
     """Never match this source's files by name."""
     only: tuple[Name, ...] = ()
-    """The modalities to take from it. Unset, all."""
+    """The modalities to take from it. The default is all of them."""
     classes: Literal[13, 40] = 13
-    """For NYU Depth V2."""
+    """The number of label classes, for NYU Depth V2 only."""
 
     @model_validator(mode="before")
     @classmethod
@@ -48,6 +48,8 @@ class Source(Settings):
 
 
 class DataConfig(Settings):
+    """Where the data is, what its modalities are, and how `prepare` stores and splits it."""
+
     path: str | None = None
     sources: tuple[Source, ...] = ()
     size: SizeOrNative = (128, 128)
@@ -66,20 +68,24 @@ class DataConfig(Settings):
             raise ValueError("give either `path` or `sources`")
         if len({source.prefix for source in self.sources}) < len(self.sources):
             raise ValueError("two sources have the same folder name; give each a `name`")
-        for name in (name for source in self.sources for name in source.only if name not in self.modalities):
-            raise ValueError(f"a source's `only` has an {unknown('modality', name, self.modalities)}")
+        for source in self.sources:
+            for name in source.only:
+                if name not in self.modalities:
+                    raise ValueError(f"a source's `only` has an {unknown('modality', name, self.modalities)}")
         try:
             re.compile(self.group_by or "")
         except re.error as error:
-            raise ValueError(f"`group_by` is no regular expression: {error}") from None
+            raise ValueError(f"`group_by` is not a valid regular expression: {error}") from None
         if max(self.stored_size) > MAX_SIDE:
             raise ValueError(f"`size` may be {MAX_SIDE} on a side at most")
         return self
 
     @property
     def folders(self) -> tuple[Source, ...]:
+        """The sources, whether they were given as `sources` or as one `path`."""
         return self.sources or (Source(path=str(self.path)),)
 
     @property
     def stored_size(self) -> tuple[int, int]:
+        """The height and width of each sample in the shards."""
         return (self.tile, self.tile) if self.size == "native" else self.size

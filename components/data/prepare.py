@@ -3,7 +3,7 @@
 import math
 import shutil
 import tempfile
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -20,16 +20,15 @@ from . import shards
 from .config import DataConfig
 from .layouts.folders import unmatched_hint
 from .leaks import check_leaks
-from .reading import Read, read_scene
+from .reading import DecodedScene, Samples, read_scene
 from .scenes import SPLITS, Scene
-from .similarity import Contents, find_links
+from .similarity import Signatures, find_links
 from .splits import LEFT_OUT, check_groups, hold_out, missing_splits
 from .workers import worker_pool
 
 HOLD_OUT_RECORD = "hold_out.json"
-_PIXELS_PER_TASK, _MOST_PER_TASK = 2**19, 64
-
-Samples = dict[str, dict[str, bytes]]
+_PIXELS_PER_TASK = 2**19
+_MAX_SCENES_PER_TASK = 64
 
 
 def prepare(
@@ -47,48 +46,52 @@ def prepare(
         if not any(name in scene.files for scene in scenes if scene.split == "train"):
             raise UserError(f"data.modalities.{name}: no training scene has a file in a folder called '{name}'")
     check_groups(scenes, config.group_by)
-    notes = [hint] if (hint := unmatched_hint(scenes)) else []
+    hint = unmatched_hint(scenes)
+    notes = [hint] if hint else []
     writers = {split: shards.SplitWriter(folder, split) for split in SPLITS}
     holding_out = bool(missing_splits(scenes, config.hold_out))
 
     def write(scene: Scene, samples: Samples) -> None:
-        for name, members in samples.items() if scene.split != LEFT_OUT else ():
-            writers[scene.split].add(name, members)
+        if scene.split != LEFT_OUT:
+            for name, members in samples.items():
+                writers[scene.split].add(name, members)
 
-    with tempfile.TemporaryFile(dir=folder) as file, ExitStack() as stack:
+    with tempfile.TemporaryFile(dir=folder) as spool_file, ExitStack() as stack:
         for writer in writers.values():
             stack.callback(writer.close)
-        spool = _Spool(file)
+        spool = _Spool(spool_file)
         usable: list[Scene] = []
-        reads, problems = [], []
-        for read, scene in zip(progress(_read_all(config, scenes)), scenes, strict=True):
-            problems += read.problems
-            if read.problems:
+        summaries: list[DecodedScene] = []  # One for each usable scene, without its samples.
+        problems: list[str] = []
+        for decoded, listed in zip(progress(_read_all(config, scenes)), scenes, strict=True):
+            if decoded.problems:
+                problems += decoded.problems
                 continue
             if not usable:
-                _check_room(config, scenes, read, folder, copies=2 if holding_out else 1)
-            usable.append(replace(scene))
-            reads.append(read._replace(samples={}))
-            if config.skip_bad_files or not problems:
-                (spool.add if holding_out and scene.split == "train" else write)(usable[-1], read.samples)
-        left = {name for scene in usable if scene.split == "train" for name in scene.files}
-        if problems and not (config.skip_bad_files and left == config.modalities.keys()):
-            advice = "mend them, or set `data.skip_bad_files: true`"
-            raise UserError(f"these files cannot be used; {advice}:{listing(problems)}")
+                _check_disk_space(config, scenes, decoded, folder, copies=2 if holding_out else 1)
+            scene = replace(listed)  # A copy, since holding it out changes its split.
+            usable.append(scene)
+            summaries.append(decoded._replace(samples={}))
+            if problems and not config.skip_bad_files:
+                continue  # This will fail, and reads on only to list every bad file.
+            if holding_out and scene.split == "train":
+                spool.add(scene, decoded.samples)
+            else:
+                write(scene, decoded.samples)
+        _check_problems(config, usable, problems)
 
-        contents = Contents(config, [read.signatures for read in reads])
-        notes += check_leaks(config, usable, contents)
+        signatures = Signatures(config, [summary.signatures for summary in summaries])
+        notes += check_leaks(config, usable, signatures)
         if holding_out:
-            notes += _hold_out(config, usable, contents, folder, previous)
+            notes += _hold_out(config, usable, signatures, folder, previous)
         for scene, samples in spool:
             write(scene, samples)
     splits = {split: writer.finish() for split, writer in writers.items()}
     if problems:
         notes.append(f"The scenes of these files were skipped:{listing(problems)}")
 
-    sizes = [read.size for scene, read in zip(usable, reads, strict=True) if scene.split == "train"]
-    originals: Any = "native" if config.size == "native" else tuple(map(median_low, zip(*sizes, strict=True)))
-    modalities: dict[str, Any] = {name: _fit(config, name, usable, reads) for name in config.modalities}
+    originals: Any = "native" if config.size == "native" else _median_training_size(usable, summaries)
+    modalities: dict[str, Any] = {name: _fit_modality(config, name, usable, summaries) for name in config.modalities}
     manifest = shards.Manifest(
         size=config.stored_size, originals=originals, modalities=modalities, splits=splits, notes=notes
     )
@@ -96,22 +99,25 @@ def prepare(
     return manifest
 
 
-def _read_some(config: DataConfig, scenes: Sequence[Scene]) -> list[Read]:
+def _read_chunk(config: DataConfig, scenes: Sequence[Scene]) -> list[DecodedScene]:
     return [read_scene(config, scene) for scene in scenes]
 
 
-def _read_all(config: DataConfig, scenes: Sequence[Scene]) -> Iterator[Read]:
-    """In order, and only a little ahead of the writer, so that memory stays bounded."""
+def _read_all(config: DataConfig, scenes: Sequence[Scene]) -> Iterator[DecodedScene]:
+    """Decode the scenes on all cores and yield them in order. Workers stay only a little ahead, to bound memory."""
     workers = min(cores(), len(scenes))
-    step = 1 if config.size == "native" else min(math.ceil(_PIXELS_PER_TASK / math.prod(config.size)), _MOST_PER_TASK)
-    ahead: deque[Future[list[Read]]] = deque()
+    if config.size == "native":
+        chunk_size = 1
+    else:
+        chunk_size = min(math.ceil(_PIXELS_PER_TASK / math.prod(config.size)), _MAX_SCENES_PER_TASK)
+    pending: deque[Future[list[DecodedScene]]] = deque()
     with worker_pool(workers) as pool:
-        for start in range(0, len(scenes), step):
-            ahead.append(pool.submit(_read_some, config, scenes[start : start + step]))
-            if len(ahead) > 2 * workers:
-                yield from ahead.popleft().result()
-        while ahead:
-            yield from ahead.popleft().result()
+        for start in range(0, len(scenes), chunk_size):
+            pending.append(pool.submit(_read_chunk, config, scenes[start : start + chunk_size]))
+            if len(pending) > 2 * workers:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
 
 
 class _Spool:
@@ -119,25 +125,51 @@ class _Spool:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._lengths: list[tuple[Scene, dict[str, dict[str, int]]]] = []
+        self._index: list[tuple[Scene, dict[str, dict[str, int]]]] = []
+        """Each scene, with the lengths of its members by sample name and modality, in the file's order."""
 
     def add(self, scene: Scene, samples: Samples) -> None:
-        lengths = {name: {key: self._file.write(data) for key, data in own.items()} for name, own in samples.items()}
-        self._lengths.append((scene, lengths))
+        lengths = {}
+        for name, members in samples.items():
+            self._file.writelines(members.values())
+            lengths[name] = {modality: len(data) for modality, data in members.items()}
+        self._index.append((scene, lengths))
 
     def __iter__(self) -> Iterator[tuple[Scene, Samples]]:
         self._file.seek(0)
-        for scene, lengths in self._lengths:
-            yield scene, {name: {key: self._file.read(n) for key, n in own.items()} for name, own in lengths.items()}
+        for scene, lengths in self._index:
+            samples = {}
+            for name, members in lengths.items():
+                samples[name] = {modality: self._file.read(length) for modality, length in members.items()}
+            yield scene, samples
 
 
-def _check_room(config: DataConfig, scenes: Sequence[Scene], first: Read, folder: Path, copies: int) -> None:
-    """Refuse at once if the shards cannot fit on the disk. A scene has at least one sample, or tile, like `first`'s."""
+def _check_problems(config: DataConfig, usable: Sequence[Scene], problems: Sequence[str]) -> None:
+    """Refuse bad files, unless they may be skipped and every modality still has a training file without them."""
+    remaining_modalities = {name for scene in usable if scene.split == "train" for name in scene.files}
+    can_skip = config.skip_bad_files and remaining_modalities == config.modalities.keys()
+    if problems and not can_skip:
+        advice = "fix them, or set `data.skip_bad_files: true`"
+        raise UserError(f"these files cannot be used; {advice}:{listing(problems)}")
+
+
+def _check_disk_space(
+    config: DataConfig, scenes: Sequence[Scene], first: DecodedScene, folder: Path, copies: int
+) -> None:
+    """Fail early if the shards cannot fit on the disk. With the spool, there are two `copies` of the data.
+
+    The estimate is a lower bound: each scene has at least one sample, like the first sample of the `first` scene.
+    """
     sample = next(iter(first.samples.values()))
-    files = Counter(name for scene in scenes for name in scene.files)
-    least = {name: math.prod(config.stored_size) * modality.spatial for name, modality in config.modalities.items()}
-    needed = copies * sum(count * (len(sample.get(name, b"")) or least[name]) for name, count in files.items())
-    if needed > (free := shutil.disk_usage(folder).free):
+    file_counts = Counter(name for scene in scenes for name in scene.files)
+    needed = 0
+    for name, count in file_counts.items():
+        if name in sample:
+            needed += copies * count * len(sample[name])
+        elif config.modalities[name].spatial:
+            needed += copies * count * math.prod(config.stored_size)  # At least one byte for each pixel.
+    free = shutil.disk_usage(folder).free
+    if needed > free:
         raise UserError(
             f"the shards need about {needed / 1e9:,.1f} GB while they are written, and the disk has "
             f"{free / 1e9:,.1f} GB free; lower `data.size`, or make room"
@@ -145,27 +177,39 @@ def _check_room(config: DataConfig, scenes: Sequence[Scene], first: Read, folder
 
 
 def _hold_out(
-    config: DataConfig, scenes: Sequence[Scene], contents: Contents, folder: Path, previous: Path | None
+    config: DataConfig, scenes: Sequence[Scene], signatures: Signatures, folder: Path, previous: Path | None
 ) -> list[str]:
-    """Hold scenes out, and record their splits. An earlier record counts if it was made under the same settings."""
+    """Hold scenes out, record their splits, and return notes. An earlier record holds if its settings match."""
     settings = {"share": config.hold_out, "group_by": config.group_by}
     placed: dict[str, str] = {}
     if previous and (previous / HOLD_OUT_RECORD).is_file():
         record = read_json(previous / HOLD_OUT_RECORD)
-        placed = record["splits"] if record["settings"] == settings else {}
-    notes = hold_out(scenes, config.hold_out, config.group_by, find_links(scenes, contents), placed)
+        if record["settings"] == settings:
+            placed = record["splits"]
+    notes = hold_out(scenes, config.hold_out, config.group_by, find_links(scenes, signatures), placed)
     write_json(folder / HOLD_OUT_RECORD, {"settings": settings, "splits": dict(sorted(placed.items()))}, indent=None)
     return notes
 
 
-def _fit(config: DataConfig, name: str, scenes: Sequence[Scene], reads: Sequence[Read]) -> Modality:
-    measures: dict[str, dict[Path, Any]] = defaultdict(dict)
-    for scene, read in zip(scenes, reads, strict=True):
-        if name in read.measures and scene.split != LEFT_OUT:
-            measures["train" if scene.split == "train" else "held out"][scene.place(name)] = read.measures[name]
+def _median_training_size(scenes: Sequence[Scene], summaries: Sequence[DecodedScene]) -> tuple[int, int]:
+    """Return the median height and the median width of the training files."""
+    sizes = [summary.size for scene, summary in zip(scenes, summaries, strict=True) if scene.split == "train"]
+    return median_low(height for height, _ in sizes), median_low(width for _, width in sizes)
+
+
+def _fit_modality(
+    config: DataConfig, name: str, scenes: Sequence[Scene], summaries: Sequence[DecodedScene]
+) -> Modality:
+    """Fit a modality's classes or range of values to the statistics of its files."""
+    training: dict[Path, Any] = {}
+    held_out: dict[Path, Any] = {}
+    for scene, summary in zip(scenes, summaries, strict=True):
+        if name in summary.measures and scene.split != LEFT_OUT:
+            measures = training if scene.split == "train" else held_out
+            measures[scene.place(name)] = summary.measures[name]
     try:
-        if not measures["train"]:
+        if not training:
             raise UserError("all its files are too close to held-out scenes; give a test split, or set `hold_out: 0`")
-        return config.modalities[name].fit(measures["train"], measures["held out"])
+        return config.modalities[name].fit(training, held_out)
     except UserError as error:
         raise UserError(f"data.modalities.{name}: {error}") from None

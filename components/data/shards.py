@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import math
 import tarfile
 import zlib
 from collections import Counter
@@ -21,12 +22,12 @@ from ..stored import digest, read_json, read_versioned, write_json
 FORMAT = 1
 MANIFEST = "manifest.json"
 TILE = "//"
-"""Parts a scene's name from the place of one of its tiles."""
+"""Separates a scene's name from a tile's corner, as in `scene//top,left`."""
 SHARD_BYTES = 256 * 2**20
 
 
 class Entry(NamedTuple):
-    """One scene in a split's index."""
+    """One sample in a split's index: a scene, or a tile of one."""
 
     name: str
     shard: str
@@ -40,6 +41,8 @@ class Entry(NamedTuple):
 
 
 class Split(BaseModel):
+    """What the manifest records about one split."""
+
     groups: dict[str, int]
     """How many scenes have each set of modalities. A scene that is stored as tiles counts once."""
     shards: dict[str, str]
@@ -47,9 +50,12 @@ class Split(BaseModel):
 
 
 class Manifest(BaseModel):
+    """The contents of `manifest.json`, which describes a folder of shards."""
+
     format: int = FORMAT
     size: Size
-    originals: SizeOrNative | None = None
+    """The height and width of the stored samples."""
+    originals: SizeOrNative
     """The median size of the training files, or native if they were not resized."""
     modalities: dict[str, AnyModality]
     splits: dict[str, Split]
@@ -63,10 +69,12 @@ class Manifest(BaseModel):
 
     @property
     def data_hash(self) -> str:
-        return digest(self.model_dump(mode="json", exclude={"notes", *([] if self.originals else ["originals"])}))
+        """A hash that changes whenever the stored data does."""
+        return digest(self.model_dump(mode="json", exclude={"notes"}))
 
 
 def encode(pixels: np.ndarray) -> bytes:
+    """Return an array as the bytes of a `.npy` file."""
     buffer = io.BytesIO()
     np.save(buffer, np.ascontiguousarray(pixels), allow_pickle=False)
     return buffer.getvalue()
@@ -77,6 +85,7 @@ def read_index(folder: Path, split: str) -> list[Entry]:
 
 
 def read_member(folder: Path, entry: Entry, modality: str) -> np.ndarray:
+    """Read one modality of one sample as (H, W, C), and verify its checksum."""
     offset, length, checksum = entry.members[modality]
     path = folder / Path(entry.shard).name
     with path.open("rb") as file:
@@ -85,6 +94,10 @@ def read_member(folder: Path, entry: Entry, modality: str) -> np.ndarray:
     if len(data) != length or zlib.crc32(data) != checksum:
         raise UserError(f"{path} is damaged at scene '{entry.name}'; run `fewpair prepare` again")
     return np.load(io.BytesIO(data), allow_pickle=False)
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return math.ceil(number / multiple) * multiple
 
 
 class SplitWriter:
@@ -97,6 +110,7 @@ class SplitWriter:
         self._file: BinaryIO | None = None
 
     def add(self, name: str, members: Mapping[str, bytes]) -> None:
+        """Append a sample. `members` has each modality's `.npy` bytes."""
         from webdataset import TarWriter
 
         if self._file is None:
@@ -105,12 +119,13 @@ class SplitWriter:
         # WebDataset ends a key at its first dot, so the key is a number and the name is metadata.
         key = f"{len(self._entries):08d}"
         self._writer.write({"__key__": key, "json": json.dumps({"name": name}).encode()})
-        places = {}
+        locations = {}
         for modality, data in sorted(members.items()):
             self._writer.write({"__key__": key, f"{modality}.npy": data})
-            padded = len(data) + -len(data) % tarfile.BLOCKSIZE
-            places[modality] = (self._writer.tarstream.offset - padded, len(data), zlib.crc32(data))
-        self._entries.append(Entry(name, Path(self._file.name).name, places))
+            # The archive now ends with this member's data, padded to whole tar blocks.
+            offset = self._writer.tarstream.offset - _round_up(len(data), tarfile.BLOCKSIZE)
+            locations[modality] = (offset, len(data), zlib.crc32(data))
+        self._entries.append(Entry(name, Path(self._file.name).name, locations))
         if self._writer.tarstream.offset >= self._shard_bytes:
             self.close()
 
@@ -125,7 +140,9 @@ class SplitWriter:
             self._file = None
 
     def finish(self) -> Split:
+        """End the last archive, write the index, and return the split's record for the manifest."""
         self.close()
         write_json(self._folder / f"{self._split}.index.json", self._entries, indent=None)
-        groups = Counter({entry.scene: "+".join(entry.members) for entry in self._entries}.values())
+        group_by_scene = {entry.scene: "+".join(entry.members) for entry in self._entries}
+        groups = Counter(group_by_scene.values())
         return Split(groups=dict(sorted(groups.items())), shards=self._hashes)

@@ -13,7 +13,7 @@ from ..errors import UserError
 
 @contextmanager
 def worker_pool(workers: int) -> Iterator[ProcessPoolExecutor]:
-    """The workers exit when their parent does, even if it is killed with SIGKILL."""
+    """Open a process pool whose workers exit when their parent does, even if it is killed with SIGKILL."""
     pool = ProcessPoolExecutor(workers, initializer=_watch_parent)
     try:
         yield pool

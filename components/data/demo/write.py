@@ -12,6 +12,7 @@ from .render import render
 
 SCENES = {"train": 300, "val": 32, "test": 48}
 MODALITIES = ("photo", "labels", "depth")
+# One colour for each class, in the order of `street.Thing`.
 _PALETTE = np.array(
     [
         (120, 190, 240),
@@ -28,7 +29,7 @@ _PALETTE = np.array(
 
 
 def write_demo(folder: Path, size: tuple[int, int]) -> None:
-    """Labels are palette PNGs, and depth is 16-bit millimetres."""
+    """Render all scenes into `<split>/<modality>/`. Labels are palette PNGs, and depth is 16-bit millimetres."""
     for split in SCENES:
         for modality in MODALITIES:
             (folder / split / modality).mkdir(parents=True, exist_ok=True)
@@ -39,7 +40,8 @@ def write_demo(folder: Path, size: tuple[int, int]) -> None:
 
 def _write_scene(folder: Path, size: tuple[int, int], scene: tuple[str, int]) -> None:
     split, number = scene
-    photo, labels, depth = render((list(SCENES).index(split), number), size)
+    seed = (list(SCENES).index(split), number)
+    photo, labels, depth = render(seed, size)
     millimetres = (depth * 1000).round().astype(np.uint16)
     pictures = Picture(photo), Picture(labels[..., None], _PALETTE), Picture(millimetres[..., None])
     for modality, picture in zip(MODALITIES, pictures, strict=True):

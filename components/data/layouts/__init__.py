@@ -1,4 +1,4 @@
-"""The ways in which data sets lie on disk. Each layout knows itself by its folders' and files' names."""
+"""The folder layouts of data sets. Each one is recognised by the names of its folders and files."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from .side_by_side import SideBySide
 
 
 def layout_of(source: Source, base: Path) -> Layout:
-    """A relative path is taken from `base`, the workspace."""
+    """Return the first layout that fits a source's folder. A relative path starts at `base`, the workspace."""
     root = base / Path(source.path).expanduser()
     if not root.is_dir():
         raise UserError(f"the data folder {root} does not exist")
@@ -23,11 +23,12 @@ def layout_of(source: Source, base: Path) -> Layout:
 
 
 def list_scenes(config: DataConfig, base: Path) -> list[Scene]:
-    """The scenes of every source."""
+    """Return the scenes of every source. With several sources, each scene's name gets its source's prefix."""
     scenes = []
     for source in config.folders:
         found = layout_of(source, base).scenes(source.only or list(config.modalities))
-        for scene in found if len(config.folders) > 1 else ():
-            scene.name = f"{source.prefix}/{scene.name}"
+        if len(config.folders) > 1:
+            for scene in found:
+                scene.name = f"{source.prefix}/{scene.name}"
         scenes += found
     return scenes

@@ -1,4 +1,4 @@
-"""A folder for each modality, where one name in two modalities is one scene."""
+"""The default layout: a folder for each modality. Files with the same name in two modalities are one scene."""
 
 import re
 from collections import defaultdict
@@ -14,10 +14,14 @@ _SPLIT_NAMES = {
     **{split: split for split in SPLITS},
     **{"training": "train", "valid": "val", "validation": "val", "testing": "test"},
 }
-_ENDINGS_TRIED = 4096
+_MAX_SUFFIX_COMBINATIONS = 4096
+_SUFFIX_START = re.compile(r"(?<=[^/])[-_. ](?=[^/]*[a-z][^/]*$)")
+"""A separator inside the last part of a path, with a letter somewhere after it, as the `_` of `a_mask`."""
 
 
 class _Folder(NamedTuple):
+    """A folder with the files of one modality in one split."""
+
     split: str
     modality: str
     path: Path
@@ -25,11 +29,30 @@ class _Folder(NamedTuple):
 
 
 def splits_in(folder: Path) -> list[tuple[str, Path]]:
-    return [(_SPLIT_NAMES[name], path) for path in subfolders(folder) if (name := path.name.lower()) in _SPLIT_NAMES]
+    """Return the subfolders that are named after a split, each with that split's standard name."""
+    return [(_SPLIT_NAMES[path.name.lower()], path) for path in subfolders(folder) if path.name.lower() in _SPLIT_NAMES]
 
 
-def stem(path: Path, folder: Path) -> str:
+def scene_name(path: Path, folder: Path) -> str:
+    """Return a file's path below `folder`, without its extension."""
     return path.relative_to(folder).with_suffix("").as_posix()
+
+
+def _unpaired_folders(split: str, folder: Path) -> list[_Folder]:
+    """Return the modalities' folders inside an `unpaired` folder."""
+    return [_Folder(split, path.name, path, matched=False) for path in subfolders(folder)]
+
+
+def _folders_at_root(path: Path) -> list[_Folder]:
+    """Interpret a folder directly under the root, other than a split's folder."""
+    if path.name.lower() == UNPAIRED:
+        return _unpaired_folders("train", path)
+    if cyclegan := re.fullmatch("(train|val|test)([AB])", path.name):  # Here, equal names are not pairs.
+        return [_Folder(split=cyclegan[1], modality=cyclegan[2], path=path, matched=False)]
+    if pix2pixhd := re.fullmatch("(train|val|test)_(.+)", path.name):
+        return [_Folder(split=pix2pixhd[1], modality=pix2pixhd[2], path=path)]
+    splits = splits_in(path) or [("train", path)]  # It is `<modality>/<split>/`, or plain `<modality>/`.
+    return [_Folder(split, path.name, folder) for split, folder in splits]
 
 
 class Folders(Layout):
@@ -39,57 +62,71 @@ class Folders(Layout):
         return True
 
     def _folders(self) -> Iterator[_Folder]:
-        for split, parent in [*splits_in(self.root), ("train", self.root)]:
-            for path in self.top_folders() if parent == self.root else subfolders(parent):
+        """Yield every modality's folders: first those in `<split>/<modality>/`, and then all other forms."""
+        for split, split_folder in splits_in(self.root):
+            for path in subfolders(split_folder):
                 if path.name.lower() == UNPAIRED:
-                    yield from (_Folder(split, inner.name, inner, matched=False) for inner in subfolders(path))
-                elif parent != self.root:
+                    yield from _unpaired_folders(split, path)
+                else:
                     yield _Folder(split, path.name, path)
-                elif side := re.fullmatch("(train|val|test)([AB])", path.name):  # CycleGAN's: names mean nothing.
-                    yield _Folder(side[1], side[2], path, matched=False)
-                elif side := re.fullmatch("(train|val|test)_(.+)", path.name):  # pix2pixHD's.
-                    yield _Folder(side[1], side[2], path)
-                elif path.name.lower() not in _SPLIT_NAMES:
-                    yield from (_Folder(own, path.name, inner) for own, inner in splits_in(path) or [(split, path)])
+        for path in self.top_folders():
+            if path.name.lower() not in _SPLIT_NAMES:
+                yield from _folders_at_root(path)
 
     def modalities(self) -> dict[str, dict[str, Any] | None]:
-        filled = [folder.modality for folder in self._folders() if any(pictures_in(folder.path))]
-        first = {match_key(name): name for name in reversed(filled)}
-        return {first[match_key(name)]: None for name in filled}
+        first_spellings: dict[str, str] = {}
+        for folder in self._folders():
+            if any(pictures_in(folder.path)):
+                first_spellings.setdefault(match_key(folder.modality), folder.modality)
+        return dict.fromkeys(first_spellings.values())
 
     def find(self, modalities: Collection[str]) -> Iterable[Found]:
         wanted = set(map(match_key, modalities))
         found = [
-            Found(split, match_key(modality), stem(path, folder), path, matched)
+            Found(split, match_key(modality), scene_name(path, folder), path, matched)
             for split, modality, folder, matched in self._folders()
             if match_key(modality) in wanted
             for path in pictures_in(folder)
         ]
         names = defaultdict(list)
-        for file in (file for file in found if file.matched):
-            names[file.modality].append(match_key(file.name))
-        cuts = _endings_to_cut(names)
-        return [f._replace(name=f.name[: -cuts[f.modality]]) if f.matched and cuts[f.modality] else f for f in found]
+        for file in found:
+            if file.matched:
+                names[file.modality].append(match_key(file.name))
+        suffix_lengths = _suffix_lengths(names)
+        for file in found:
+            if file.matched and suffix_lengths[file.modality]:
+                yield file._replace(name=file.name[: -suffix_lengths[file.modality]])
+            else:
+                yield file
 
 
-def _endings_to_cut(names: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    """How much to cut off each modality's names, such as the `_mask` that all of them end in, to get the most pairs."""
-    options = []
-    for own in names.values():
-        endings = [own[0][mark.start() :] for mark in re.finditer(r"(?<=[^/])[-_. ](?=[^/]*[a-z][^/]*$)", own[0])]
-        shared = [len(ending) for ending in endings[::-1] if all(name.endswith(ending) for name in own)]
-        options.append({cut: {name[: len(name) - cut] for name in own} for cut in (0, *shared)})
+def _shared_suffixes(names: Sequence[str]) -> list[str]:
+    """Return the suffixes, such as `_mask`, that all of the names end in. The shortest comes first."""
+    suffixes = [names[0][separator.start() :] for separator in _SUFFIX_START.finditer(names[0])]
+    return [suffix for suffix in reversed(suffixes) if all(name.endswith(suffix) for name in names)]
 
-    def scenes_left(cuts: Iterable[int]) -> int:
-        return len(set().union(*(stems[cut] for stems, cut in zip(options, cuts, strict=True))))
 
-    return dict(zip(names, min(islice(product(*options), _ENDINGS_TRIED), key=scenes_left), strict=True))
+def _suffix_lengths(names_by_modality: Mapping[str, Sequence[str]]) -> dict[str, int]:
+    """Return how many characters to cut off the end of each modality's names, so as to get the most pairs."""
+    options = []  # For each modality: the names that remain, by the length that is cut off.
+    for names in names_by_modality.values():
+        lengths = [0, *map(len, _shared_suffixes(names))]
+        options.append({length: {name[: len(name) - length] for name in names} for length in lengths})
+
+    def scene_count(lengths: Iterable[int]) -> int:
+        """Count the different names that remain. The fewer there are, the more files have been paired."""
+        remaining = [option[length] for option, length in zip(options, lengths, strict=True)]
+        return len(set().union(*remaining))
+
+    combinations = islice(product(*options), _MAX_SUFFIX_COMBINATIONS)
+    return dict(zip(names_by_modality, min(combinations, key=scene_count), strict=True))
 
 
 def unmatched_hint(scenes: Sequence[Scene]) -> str | None:
-    """A note for data whose modalities lie side by side with no name in common."""
-    lone = {scene.group: scene for scene in scenes if f"{UNPAIRED}/" not in scene.name}
-    if len(lone) < 2 or any("+" in group for group in lone):
+    """Return a note if several modalities could have been matched by name, but no names match."""
+    example_by_group = {scene.group: scene for scene in scenes if f"{UNPAIRED}/" not in scene.name}
+    has_pairs = any("+" in group for group in example_by_group)
+    if has_pairs or len(example_by_group) < 2:
         return None
-    examples = " and ".join(str(scene.place(name)) for scene in lone.values() for name in scene.files)
+    examples = " and ".join(str(scene.place(name)) for scene in example_by_group.values() for name in scene.files)
     return f"No pairs were found: a pair's files need the same name, and these differ, such as {examples}."

@@ -1,4 +1,7 @@
-"""Mapillary Vistas, with the classes of version 1.2. Its `testing` has no labels, so its `validation` is halved."""
+"""Mapillary Vistas, with the classes of version 1.2.
+
+Its `testing` has no labels, so its `validation` is divided into `val` and `test`.
+"""
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -7,22 +10,24 @@ from typing import Any
 from ...errors import UserError
 from ...stored import read_json
 from ..scenes import pictures_in
-from .base import Found, Layout, halved
+from .base import Found, Layout, with_standard_splits
 
 
 class Mapillary(Layout):
     title = "Mapillary Vistas"
 
-    def _config(self) -> Path | None:
-        return next(
-            (path for name in ("config.json", "config_v1.2.json") if (path := self.root / name).is_file()), None
-        )
+    def _config_file(self) -> Path | None:
+        """Return the file that lists the classes. Its name depends on the release."""
+        for name in ("config.json", "config_v1.2.json"):
+            if (self.root / name).is_file():
+                return self.root / name
+        return None
 
     def fits(self) -> bool:
-        return bool(self._config()) and (self.root / "training" / "images").is_dir()
+        return bool(self._config_file()) and (self.root / "training" / "images").is_dir()
 
     def modalities(self) -> dict[str, dict[str, Any] | None]:
-        path = self._config()
+        path = self._config_file()
         assert path
         try:
             labels = dict(enumerate(read_json(path)["labels"]))
@@ -39,5 +44,4 @@ class Mapillary(Layout):
             for modality, folder in (("photo", "images"), ("labels", "labels"), ("labels", "v1.2/labels"))
             for path in pictures_in(self.root / split / folder)
         ]
-        halves = halved({file.name for file in found if file.split == "validation"})
-        return [file._replace(split=halves[file.name] if file.split == "validation" else "train") for file in found]
+        return with_standard_splits(found, held_out="validation")

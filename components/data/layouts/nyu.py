@@ -1,4 +1,4 @@
-"""NYU Depth V2's labelled frames, in their MATLAB files. The official test split is halved."""
+"""NYU Depth V2's labelled frames, in MATLAB files. The official test split is divided into `val` and `test`."""
 
 from collections.abc import Collection, Iterable
 from functools import cache, partial
@@ -9,9 +9,11 @@ import numpy as np
 
 from ...errors import UserError
 from ...modalities.files import Picture
-from .base import Found, Layout, halved
+from .base import Found, Layout, val_and_test
 
-FRAMES, SPLITS, MAPPING = "nyu_depth_v2_labeled.mat", "splits.mat", "classMapping40.mat"
+FRAMES = "nyu_depth_v2_labeled.mat"
+SPLITS = "splits.mat"
+MAPPING = "classMapping40.mat"
 _ARRAYS = {"photo": "images", "labels": "labels", "depth": "depths"}
 _NAMES_13 = "bed,books,ceiling,chair,floor,furniture,objects,picture,sofa,table,tv,wall,window"
 _FROM_40_TO_13 = (
@@ -21,7 +23,8 @@ _FROM_40_TO_13 = (
 
 
 @cache
-def _variable(path: Path, name: str) -> Any:
+def _read_variable(path: Path, name: str) -> Any:
+    """Read one variable of a small MATLAB file."""
     from scipy.io import loadmat
 
     try:
@@ -30,14 +33,17 @@ def _variable(path: Path, name: str) -> Any:
         raise UserError(f"{path} must lie beside {FRAMES}, and hold `{name}` ({error})") from None
 
 
-def _frame(modality: str, index: int, classes: int, path: Path) -> Picture:
+def _read_frame(modality: str, index: int, classes: int, path: Path) -> Picture:
+    """Read one modality of one frame. Labels are mapped from the raw ids to 40 or 13 classes, with 0 unlabelled."""
     import h5py
 
     with h5py.File(path) as file:
         pixels = np.atleast_3d(file[_ARRAYS[modality]][index].T)
     if modality == "labels":
-        pixels = np.append(0, _variable(path.with_name(MAPPING), "mapClass")).astype(np.uint8)[pixels]
-        pixels = np.array(_FROM_40_TO_13, np.uint8)[pixels] if classes == 13 else pixels
+        raw_to_40 = np.append(0, _read_variable(path.with_name(MAPPING), "mapClass")).astype(np.uint8)
+        pixels = raw_to_40[pixels]
+        if classes == 13:
+            pixels = np.array(_FROM_40_TO_13, np.uint8)[pixels]
     return Picture(np.ascontiguousarray(pixels))
 
 
@@ -53,9 +59,13 @@ class Nyu(Layout):
 
     def find(self, modalities: Collection[str]) -> Iterable[Found]:
         if "labels" in modalities:
-            _variable(self.root / MAPPING, "mapClass")
-        train, test = ([f"{n:04d}" for n in _variable(self.root / SPLITS, f"{part}Ndxs")] for part in ("train", "test"))
-        for name, split in (dict.fromkeys(train, "train") | halved(test)).items():
+            _read_variable(self.root / MAPPING, "mapClass")  # Fail once now if it is missing, and not for each frame.
+        splits = dict.fromkeys(self._frame_names("trainNdxs"), "train") | val_and_test(self._frame_names("testNdxs"))
+        for name, split in splits.items():
             for modality in _ARRAYS:
-                reader = partial(_frame, modality, int(name) - 1, self.source.classes)
+                reader = partial(_read_frame, modality, int(name) - 1, self.source.classes)
                 yield Found(split, modality, name, self.root / FRAMES, reader=reader)
+
+    def _frame_names(self, variable: str) -> list[str]:
+        """Return the frame numbers of one official split, as scene names. They count from 1."""
+        return [f"{number:04d}" for number in _read_variable(self.root / SPLITS, variable)]

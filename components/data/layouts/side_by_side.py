@@ -9,10 +9,11 @@ from ...errors import UserError
 from ...modalities.files import Picture, is_picture, read_picture
 from ..scenes import pictures_in, subfolders
 from .base import Found, Layout
-from .folders import splits_in, stem
+from .folders import scene_name, splits_in
 
 
-def _half(side: int, path: Path) -> Picture:
+def _read_half(side: int, path: Path) -> Picture:
+    """Read the left (`side` 0) or the right (1) half of a file."""
     picture = read_picture(path)
     width, odd = divmod(picture.pixels.shape[1], 2)
     if odd:
@@ -24,6 +25,7 @@ class SideBySide(Layout):
     title = "pix2pix's pairs, side by side in one file"
 
     def fits(self) -> bool:
+        """Return whether there are pictures directly in the splits' folders, and nowhere else."""
         splits = [folder for _, folder in splits_in(self.root)]
         others = [folder for folder in self.top_folders() if folder not in splits]
         others += [inner for folder in splits for inner in subfolders(folder)]
@@ -41,4 +43,4 @@ class SideBySide(Layout):
         for split, folder in splits_in(self.root):
             for path in pictures_in(folder):
                 for side, name in enumerate(names):
-                    yield Found(split, name, stem(path, folder), path, reader=partial(_half, side))
+                    yield Found(split, name, scene_name(path, folder), path, reader=partial(_read_half, side))

@@ -21,7 +21,7 @@ def test_each_scene_comes_once_per_epoch(tmp_path_factory, count, shard_bytes, w
     writer = SplitWriter(folder := tmp_path_factory.mktemp("numbered"), "train", shard_bytes)
     for number in range(count):
         writer.add(str(number), {"photo": encode(np.full((1, 1, 3), number, np.uint8))})
-    manifest = Manifest(size=1, modalities={"photo": Image()}, splits={"train": writer.finish()})
+    manifest = Manifest(size=1, originals=1, modalities={"photo": Image()}, splits={"train": writer.finish()})
     (folder / "manifest.json").write_text(manifest.model_dump_json())
     store = Store(folder, "train")
     selection = select(store.entries, ["photo"], "all", 0, "none")
@@ -40,7 +40,7 @@ def tensors(shards, start=0, budget=0, **place):
     selection = select(store.entries, ("photo", "labels"), 5, 0, "disjoint")
     loader = Loader(store, selection, augment=WILD, crop=(16, 24), batch_size=4, seed=1, **place)
     return [
-        tree_leaves([draw[:3] for draw in step_data.raw_batches()])
+        tree_leaves([raw_batch[:3] for raw_batch in step_data.raw_batches()])
         for step_data in loader.load_steps(lambda step: UNPAIRED if step % 3 else PAIRED, start, 9)
     ]
 
@@ -61,12 +61,12 @@ def test_data_follows_from_the_step_alone(shards):
 
 def augmented(values, modalities, config, crop, count=8):
     size = next(iter(values.values())).shape[1:]
-    draw = RawBatch(
+    raw_batch = RawBatch(
         {k: v.expand(count, *v.shape) for k, v in values.items()},
         *sample(config, size, crop, count, np.random.default_rng(0)),
         {},
     )
-    return apply(draw, modalities, crop, jitter=False)
+    return apply(raw_batch, modalities, crop, jitter=False)
 
 
 def test_a_plain_crop_is_exact_and_flips_come_at_random():

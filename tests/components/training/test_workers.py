@@ -11,7 +11,7 @@ from fewpair.components.training.loop import Training
 from tests.support import CPU, only_known, same, tiny_model, weights
 
 EXACT = ["hybrid", "pix2pix", "cyclegan"]
-"""The others draw noise or keep statistics on each worker."""
+"""The others sample noise or keep statistics on each worker."""
 
 
 def train(shards, name, rank=0, workers=1):
