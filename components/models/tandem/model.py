@@ -11,6 +11,7 @@ from torch import nn
 
 from ...backbones.frozen import FrozenBackbone, load_pretrained_backbone
 from ...data.loader import PAIRED, UNPAIRED, BatchSpec
+from ...errors import UserError
 from ...networks import projected
 from ...networks.generators import Generator
 from ...networks.pyramid import PyramidConfig
@@ -59,6 +60,8 @@ class Tandem(Model[TandemConfig, StepOutput]):
         x, y = config.modalities
         both_routes = [Route(x, y, "to_y"), Route(y, x, "to_x")]
         self._asked_routes = [route for route in both_routes if config.trains(route.source, route.target)]
+        if not self._asked_routes:
+            raise UserError(f"`from` and `to` both name '{config.source}', and a route needs two different modalities")
         needs_both = any(self._needs_reverse_network(route) for route in self._asked_routes)
         self._trained_routes = both_routes if needs_both else self._asked_routes
         self._pseudo_labelled_routes = [route for route in self._trained_routes if self._makes_pseudo_labels(route)]

@@ -6,6 +6,7 @@ import torch
 from fewpair import Translator
 from fewpair.components.backbones.frozen import Features, FrozenBackbone
 from fewpair.components.backbones.timm_networks import ResNetFeatures
+from fewpair.components.errors import UserError
 from fewpair.components.modalities import Labels
 from tests.support import load_steps, same, save, shard, tiny_model, tiny_training, weights
 
@@ -69,6 +70,11 @@ def test_one_direction_trains_what_it_needs_and_saves_that_route(shards, tmp_pat
     assert {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])} == networks
     training.best.save(tmp_path)
     assert [saved.name for saved in Translator.load(tmp_path, "cpu").description.routes] == [route]
+
+
+def test_a_route_from_a_modality_to_itself_is_refused(shards):
+    with pytest.raises(UserError, match="`from` and `to` both name 'photo'"):
+        tiny_model(shards, "tandem", **{"from": "photo", "to": "photo"})
 
 
 def test_regression_alone_loads_no_unpaired_images(shards):
