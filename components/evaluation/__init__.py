@@ -1,1 +1,1 @@
-"""Scores and pictures of a trained model."""
+"""Scores and image grids of a trained model."""

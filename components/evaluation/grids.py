@@ -1,4 +1,4 @@
-"""Pictures of a translator at work: a row of inputs, a row of outputs, and a row of truths if there are any."""
+"""Grids of a translator's results: a row of inputs, a row of predictions, and a row of ground truth if there is any."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,51 +13,65 @@ from ..inference.translator import Translator
 from ..modalities import Modality
 from .split import Split, Translated
 
-COLUMNS, _GAP, _MAX_SIDE = 8, 2, 256
+COLUMNS = 8
+_GAP = 2
+_MAX_CELL_SIDE = 256
+_MAX_RENDERED_SIDE = 4 * _MAX_CELL_SIDE
+"""Images are rendered larger than their cells, and then shrunk smoothly."""
 
 
 def showcase(split: Split, route: SavedRoute) -> list[int]:
-    """The entries to show: the same ones for every run."""
-    return evenly_spaced(split.stored.having(route.source, route.target) or split.stored.having(route.source), COLUMNS)
+    """Choose the entries to show, from the pairs if there are any. They are the same for every run."""
+    entries = split.stored.having(*route.sources, route.target) or split.stored.having(*route.sources)
+    return evenly_spaced(entries, COLUMNS)
 
 
 def grid(translator: Translator, route: SavedRoute, batches: Iterable[Translated]) -> PIL.Image.Image:
-    """Either all of the batches have their truth, or none. Every cell has the shape of the first."""
-    source, target = (translator.description.modalities[name] for name in (route.source, route.target))
-    columns, size = [], None
+    """Draw a column for each image, all in the shape of the first. Either every batch has its truth, or none does."""
+    source = translator.description.modalities[route.sources[0]]
+    target = translator.description.modalities[route.target]
+    size = None
+    inputs, predictions, truths = [], [], []
     for batch in batches:
-        size = size or _cell_size(batch.source.shape[2:], 4 * _MAX_SIDE)
-        shown = (source, batch.source), (target, batch.prediction), (target, batch.truth)
-        columns.append([_draw(kind, values, size) for kind, values in shown if values is not None])
-    return sheet_of([torch.cat(row) for row in zip(*columns, strict=True)])
+        size = size or _fit_within(batch.source.shape[2:], _MAX_RENDERED_SIDE)
+        inputs.append(_render(source, batch.source, size))
+        predictions.append(_render(target, batch.prediction, size))
+        if batch.truth is not None:
+            truths.append(_render(target, batch.truth, size))
+    return sheet_of([torch.cat(row) for row in (inputs, predictions, truths) if row])
 
 
-def _draw(kind: Modality, values: Tensor, size: tuple[int, int]) -> Tensor:
-    """Pictures of the nearest pixels, so that a huge scene is never drawn at its own size."""
-    rows, columns = (torch.arange(new) * old // new for new, old in zip(size, values.shape[2:], strict=True))
-    return kind.draw(values[:, :, rows][..., columns]).cpu()
+def _render(modality: Modality, values: Tensor, size: tuple[int, int]) -> Tensor:
+    """Render values as 8-bit RGB of this size. They are subsampled first, so a huge scene is never rendered whole."""
+    height, width = size
+    rows = torch.arange(height) * values.shape[2] // height
+    columns = torch.arange(width) * values.shape[3] // width
+    return modality.draw(values[:, :, rows][..., columns]).cpu()
 
 
-def _cell_size(size: Sequence[int], longest: int) -> tuple[int, int]:
-    height, width = (max(1, round(side * min(1, longest / max(size)))) for side in size)
+def _fit_within(size: Sequence[int], longest: int) -> tuple[int, int]:
+    """Shrink a height and width, in proportion, until neither is above `longest`."""
+    scale = min(1, longest / max(size))
+    height, width = (max(1, round(side * scale)) for side in size)
     return height, width
 
 
 def sheet_of(rows: Sequence[Tensor]) -> PIL.Image.Image:
-    """Each row is a batch of 8-bit pictures."""
-    columns, _, *size = rows[0].shape
-    height, width = _cell_size(size, _MAX_SIDE)
-    sheet = PIL.Image.new("RGB", (columns * (width + _GAP) - _GAP, len(rows) * (height + _GAP) - _GAP), "white")
-    for top, row in enumerate(rows):
-        for left, cell in enumerate(row.permute(0, 2, 3, 1).cpu().numpy()):
-            sheet.paste(
-                PIL.Image.fromarray(cell).resize((width, height)), (left * (width + _GAP), top * (height + _GAP))
-            )
+    """Lay out a grid. Each row is a batch (N, 3, H, W) of 8-bit RGB."""
+    height, width = _fit_within(rows[0].shape[2:], _MAX_CELL_SIDE)
+    step_down, step_across = height + _GAP, width + _GAP
+    sheet = PIL.Image.new("RGB", (len(rows[0]) * step_across - _GAP, len(rows) * step_down - _GAP), "white")
+    for row, images in enumerate(rows):
+        for column, pixels in enumerate(images.permute(0, 2, 3, 1).cpu().numpy()):
+            cell = PIL.Image.fromarray(pixels).resize((width, height))
+            sheet.paste(cell, (column * step_across, row * step_down))
     return sheet
 
 
 def first_scene(path: Path, columns: int, rows: int) -> list[PIL.Image.Image]:
-    """The cells of a saved grid's first column."""
+    """Cut out the cells of a saved grid's first column."""
     with PIL.Image.open(path) as sheet:
-        width, height = (sheet.width + _GAP) // columns, (sheet.height + _GAP) // rows
-        return [sheet.crop((0, row * height, width - _GAP, (row + 1) * height - _GAP)) for row in range(rows)]
+        step_across = (sheet.width + _GAP) // columns
+        step_down = (sheet.height + _GAP) // rows
+        boxes = [(0, row * step_down, step_across - _GAP, (row + 1) * step_down - _GAP) for row in range(rows)]
+        return [sheet.crop(box) for box in boxes]

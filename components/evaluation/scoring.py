@@ -1,46 +1,48 @@
-"""Score predictions against the truth, scene by scene."""
+"""Score predictions against their ground truth, scene by scene."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..metrics.metric import Comparison
+from ..metrics.table import pooled_scores
 from ..modalities import Modality, Scores
 
-Comparison = Callable[[Modality, Tensor, Tensor, Tensor], Tensor]
-"""A further metric: from a modality, two encoded batches and the pixels' weights (N, 1, H, W), to a mean per image."""
-
-_LOWER_IS_BETTER = frozenset({"l1", "lpips", "fid", "kid", "swd", "rel", "log10", "rms"})
-_BLOCK, _MARGIN = 512, 64
-"""A large image is scored in blocks, to bound memory. SSIM and LPIPS also see a margin around each block."""
+_BLOCK = 512
+"""A larger image is scored in square blocks of this side, to bound memory."""
+_MARGIN = 64
+"""The context around each block that per-image metrics also see."""
 _SSIM_RADIUS = 5
 
 
-def lower_is_better(metric: str) -> bool:
-    return metric.rpartition("/")[2] in _LOWER_IS_BETTER
+class _BlockScore(NamedTuple):
+    score: float
+    weight: float
 
 
 def _blocks(length: int) -> Iterator[tuple[slice, slice]]:
-    """Along one side: each block with its margins, and the block's own place within that."""
+    """Cut one side into blocks. Yield each block with its margins, and the block's own place within that."""
     for start in range(0, length, _BLOCK):
         before = min(start, _MARGIN)
         yield slice(start - before, start + _BLOCK + _MARGIN), slice(before, before + _BLOCK)
 
 
-def _clear_of_holes(truth: Tensor) -> Tensor:
-    """A mask (N, 1, H, W) of the pixels whose SSIM window has no hole, or of all known ones if there are none such."""
-    holes = truth.isnan().any(1, keepdim=True)
-    if not holes.any():
-        return ~holes
-    clear = F.max_pool2d(holes.float(), 2 * _SSIM_RADIUS + 1, 1, _SSIM_RADIUS) == 0
-    return torch.where(clear.any((2, 3), keepdim=True), clear, ~holes)
+def _clear_of_holes(known: Tensor) -> Tensor:
+    """Shrink a mask (N, 1, H, W) to the pixels whose SSIM window has no hole, unless that leaves an image none."""
+    if known.all():
+        return known
+    near_hole = F.max_pool2d((~known).float(), 2 * _SSIM_RADIUS + 1, stride=1, padding=_SSIM_RADIUS)
+    clear = near_hole == 0
+    return torch.where(clear.any((2, 3), keepdim=True), clear, known)
 
 
 class Scorer:
-    """Gathers a kind's own metrics over the scenes, and any further comparisons."""
+    """Accumulates a modality's pooled metrics over scenes, and any per-image metrics in `comparisons`."""
 
     def __init__(
         self,
@@ -48,51 +50,66 @@ class Scorer:
         comparisons: Mapping[str, Comparison] | None = None,
         device: torch.device | None = None,
     ) -> None:
-        """Scores are computed on `device`, or wherever the images are."""
-        self._modality, self._comparisons, self._device = modality, comparisons or {}, device
+        """Scores are computed on `device`, or else wherever the images are."""
+        self._modality = modality
+        self._comparisons = comparisons or {}
+        self._device = device
         self._sums: dict[int, Tensor] = {}
-        self._compared: dict[int, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
-        """By scene and metric: each block's score and weight."""
+        """`Modality.sums`, by scene."""
+        self._block_scores: dict[int, dict[str, list[_BlockScore]]] = defaultdict(lambda: defaultdict(list))
+        """By scene and per-image metric."""
 
     @torch.no_grad()
     def add(self, prediction: Tensor, truth: Tensor, scenes: Sequence[int]) -> None:
-        """Add batches of values (N, C, H, W). Images with the same number in `scenes` are parts of one scene."""
-        for (rows, own_rows), (columns, own_columns) in product(*map(_blocks, truth.shape[2:])):
-            ours, real = (values[..., rows, columns].to(self._device) for values in (prediction, truth))
-            own = ..., own_rows, own_columns
-            for scene, sums in zip(scenes, self._modality.sums(ours[own], real[own]).cpu(), strict=True):
+        """Add batches of values (N, C, H, W). Images with the same number in `scenes` are tiles of one scene."""
+        height, width = truth.shape[2:]
+        for (rows, inner_rows), (columns, inner_columns) in product(_blocks(height), _blocks(width)):
+            predicted_block = prediction[..., rows, columns].to(self._device)
+            true_block = truth[..., rows, columns].to(self._device)
+            inner = (..., inner_rows, inner_columns)
+            block_sums = self._modality.sums(predicted_block[inner], true_block[inner]).cpu()
+            for scene, sums in zip(scenes, block_sums, strict=True):
                 self._sums[scene] = self._sums.get(scene, 0) + sums
             if self._comparisons:
-                weights = torch.zeros_like(real[:, :1], dtype=torch.float32)
-                weights[own] = _clear_of_holes(real)[own].float()
-                self._compare(ours, real, weights, scenes)
+                weights = torch.zeros_like(true_block[:, :1], dtype=torch.float32)
+                weights[inner] = _clear_of_holes(self._modality.known(true_block))[inner].float()
+                self._compare(predicted_block, true_block, weights, scenes)
 
     def _compare(self, prediction: Tensor, truth: Tensor, weights: Tensor, scenes: Sequence[int]) -> None:
-        modality, real = self._modality, self._modality.encode(truth)
-        ours, totals = modality.with_holes(modality.encode(prediction), real), weights.sum((1, 2, 3)).tolist()
+        """Record every per-image metric of one block."""
+        modality = self._modality
+        truth = modality.encode(truth)
+        prediction = modality.with_holes(modality.encode(prediction), truth)
+        block_weights = weights.sum((1, 2, 3)).tolist()
         for name, compare in self._comparisons.items():
-            scores = compare(modality, ours, real, weights).tolist()
-            for scene, score, total in zip(scenes, scores, totals, strict=True):
-                if total:
-                    self._compared[scene][name].append((score, total))
+            scores = compare(modality, prediction, truth, weights).tolist()
+            for scene, score, weight in zip(scenes, scores, block_weights, strict=True):
+                if weight:
+                    self._block_scores[scene][name].append(_BlockScore(score, weight))
 
-    def _means(self, scene: int) -> dict[str, float]:
+    def _per_image_scores(self, scene: int) -> dict[str, float]:
+        """Average a scene's blocks by weight. Empty if the scene has no known pixel."""
         return {
-            name: sum(score * weight for score, weight in blocks) / sum(weight for _, weight in blocks)
-            for name, blocks in self._compared[scene].items()
+            name: sum(block.score * block.weight for block in blocks) / sum(block.weight for block in blocks)
+            for name, blocks in self._block_scores[scene].items()
         }
 
+    def _pooled_scores(self, scenes: Sequence[int]) -> Scores:
+        tallies = self._modality.tally_of(torch.stack([self._sums[scene] for scene in scenes]))
+        return pooled_scores(self._modality, tallies.sum(0))
+
     def scores(self) -> Scores:
+        """Return the scores over all the scenes that were added."""
         if not self._sums:
             return {}
-        scores = self._modality.scores(self._modality.tally_of(torch.stack([*self._sums.values()])).sum(0))
-        if means := [own for scene in self._sums if (own := self._means(scene))]:
-            scores |= {name: sum(own[name] for own in means) / len(means) for name in self._comparisons}
+        scores = self._pooled_scores(list(self._sums))
+        per_scene = [self._per_image_scores(scene) for scene in self._sums]
+        scored = [scene_scores for scene_scores in per_scene if scene_scores]
+        if scored:
+            for name in self._comparisons:
+                scores[name] = sum(scene_scores[name] for scene_scores in scored) / len(scored)
         return scores
 
     def by_scene(self) -> dict[int, Scores]:
-        modality = self._modality
-        return {
-            scene: modality.scores(modality.tally_of(sums[None])[0]) | self._means(scene)
-            for scene, sums in self._sums.items()
-        }
+        """Return each scene's own scores."""
+        return {scene: self._pooled_scores([scene]) | self._per_image_scores(scene) for scene in self._sums}

@@ -1,1 +1,1 @@
-"""The metrics, and the table that describes them."""
+"""The metrics. `table` lists them all, and `metric` defines what a row of it holds."""

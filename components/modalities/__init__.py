@@ -1,4 +1,4 @@
-"""The kinds of modality. A kind owns all that differs between kinds, so no model asks which one it has."""
+"""The kinds of modality. Each implements the `Modality` interface, so no model asks which kind it has."""
 
 from typing import Annotated
 

@@ -1,11 +1,11 @@
-"""What every kind of modality provides.
+"""The interface that every kind of modality implements.
 
 Data takes three forms:
 
-- *pixels*: an array of height × width × channels in the user's own ids, colours or units. Shards hold these.
-- *values*: a tensor of (batch ×) channels × height × width in the kind's terms: levels, class numbers, metres.
+- *pixels*: an array (H, W, C) in the user's own ids, colours or units. Shards hold these.
+- *values*: a tensor (C, H, W) or (N, C, H, W) in the kind's terms: intensities, class indices, metres.
   Metrics compare these.
-- *encoded*: the float tensor that networks take and give.
+- *encoded*: the float tensor (N, C, H, W) that networks take and give.
 """
 
 from abc import ABC, abstractmethod
@@ -22,10 +22,11 @@ from .files import Picture
 
 Encoding = Literal["onehot", "palette"]
 Scores = dict[str, Any]
+"""A route's scores by metric name, and whatever is recorded beside them."""
 
 
 class ModalityConfig(Settings, ABC):
-    """A modality as the user declares it: enough to read files, and to learn the rest from them."""
+    """A modality as the user declares it: enough to read its files, and to fit the rest to them."""
 
     kind: str
 
@@ -34,40 +35,38 @@ class ModalityConfig(Settings, ABC):
 
     @abstractmethod
     def pixels(self, picture: Picture) -> np.ndarray:
-        """The part of a decoded file that this kind keeps."""
+        """Return the pixels (H, W, C) that this kind keeps of a decoded file."""
 
     def resize(self, pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-        """Take the nearest pixel, so that nothing is blended across classes or holes."""
+        """Resize by nearest neighbour, so that nothing is blended across classes or holes."""
         if pixels.shape[:2] == size:
             return pixels
-        rows, columns = (_nearest(np.arange(new), new, old) for new, old in zip(size, pixels.shape, strict=False))
+        height, width = size
+        rows = _nearest_source(np.arange(height), height, pixels.shape[0])
+        columns = _nearest_source(np.arange(width), width, pixels.shape[1])
         return pixels[rows][:, columns]
 
     @abstractmethod
     def measure(self, pixels: np.ndarray, picture: Picture) -> Any:
-        """What `fit` needs to know of one file, given its pixels as they are stored."""
+        """Return what `fit` needs to know of one file, given its pixels as they will be stored."""
 
     @abstractmethod
     def fit(self, train: Mapping[Path, Any], held_out: Mapping[Path, Any]) -> "Modality":
-        """Complete the declaration from every file's measure. Ranges come from the training files alone."""
+        """Complete the declaration from each file's `measure`. Ranges come from the training files alone."""
 
 
 class Modality(ModalityConfig):
     """A modality fitted to a data set."""
 
     interpolation: ClassVar[str] = "nearest"
-    """How values are sampled when augmentation moves them."""
-    metrics: ClassVar[tuple[str, ...]]
-    """The single numbers among its `scores`."""
-    headline: ClassVar[str]
-    """The metric that best sums up a translation into this kind."""
+    """How geometric augmentation resamples it."""
     is_image: ClassVar[bool] = False
-    """Whether networks that were pretrained on photos can say how real it looks."""
+    """Whether backbones that were pretrained on photos can say how realistic it is."""
 
     @property
     @abstractmethod
     def encoded_channels(self) -> int:
-        """The number of encoded channels."""
+        """The number of channels that networks see."""
 
     @property
     @abstractmethod
@@ -76,131 +75,168 @@ class Modality(ModalityConfig):
 
     @property
     def is_8bit_image(self) -> bool:
-        """Whether it is an 8-bit picture, which is there to be looked at. All else is measurements or classes."""
+        """Whether it is an ordinary 8-bit grey or RGB image. Anything else holds measurements or classes."""
         return False
 
     @property
     def is_categorical(self) -> bool:
-        """Whether it is encoded as a choice among classes."""
+        """Whether it is encoded as class probabilities."""
         return False
-
-    def encoded_as(self, encoding: Encoding) -> Self:
-        """This modality under a run's choice of label encoding."""
-        return self
-
-    @abstractmethod
-    def to_values(self, pixels: np.ndarray) -> Tensor: ...
-
-    @abstractmethod
-    def to_picture(self, values: Tensor) -> Picture:
-        """One scene's values in the user's own ids, colours or units."""
-
-    def from_tensor(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
-        """`resize` and `to_values` for an exported graph, on a batch with its channels first."""
-        rows, columns = (_nearest(torch.arange(new), new, old) for new, old in zip(size, pixels.shape[2:], strict=True))
-        return pixels.index_select(2, rows).index_select(3, columns)
-
-    def to_tensor(self, values: Tensor) -> Tensor:
-        """`to_picture` for such a batch: bytes for colours, 32-bit integers for ids, and otherwise floats."""
-        return values
 
     @property
     def nodata(self) -> int | None:
-        """What to write where the input knew nothing."""
+        """The value to write where the input had no data. None if the output's files have no value to spare."""
         return 0
 
-    @abstractmethod
-    def encode(self, values: Tensor) -> Tensor: ...
+    def encoded_as(self, encoding: Encoding) -> Self:
+        """Return this modality with a run's choice of label encoding."""
+        return self
+
+    # Between pixels, values and the encoding.
 
     @abstractmethod
-    def decode(self, encoded: Tensor) -> Tensor: ...
+    def to_values(self, pixels: np.ndarray) -> Tensor:
+        """Convert one scene's pixels (H, W, C) to values (C, H, W)."""
+
+    @abstractmethod
+    def to_picture(self, values: Tensor) -> Picture:
+        """Convert one scene's values (C, H, W) back to the user's own ids, colours or units."""
+
+    def from_tensor(self, pixels: Tensor, size: tuple[int, int]) -> Tensor:
+        """Do `resize` and `to_values` inside an exported graph, on pixels (N, C, H, W)."""
+        height, width = size
+        rows = _nearest_source(torch.arange(height), height, pixels.shape[2])
+        columns = _nearest_source(torch.arange(width), width, pixels.shape[3])
+        return pixels.index_select(2, rows).index_select(3, columns)
+
+    def to_tensor(self, values: Tensor) -> Tensor:
+        """Do `to_picture` inside an exported graph. Colours become uint8, ids int32, and all else floats."""
+        return values
+
+    @abstractmethod
+    def encode(self, values: Tensor) -> Tensor:
+        """Convert a batch of values to what networks take."""
+
+    @abstractmethod
+    def decode(self, encoded: Tensor) -> Tensor:
+        """Convert an encoded batch, such as a prediction, to values."""
 
     def confidence(self, encoded: Tensor) -> Tensor | None:
         """Return the confidence (N, 1, H, W) of an encoded prediction, or None if this kind has no such measure."""
         return None
 
+    # Training.
+
     def activate(self, output: Tensor, leak: float = 0) -> Tensor:
-        """Bring a network's last layer into the encoded range, or with a `leak`, near it."""
+        """Apply the output activation to a network's logits: tanh(x) + leak · x, which a leak keeps from saturating."""
         output = full_precision(output)
         return output.tanh().add(output, alpha=leak) if leak else output.tanh()
 
     def jitter(self, encoded: Tensor, amounts: Tensor) -> Tensor:
-        """Change brightness, contrast and saturation by `amounts` (batch × 3), where that has a meaning."""
+        """Change brightness, contrast and saturation by `amounts` (N, 3), if this kind has them."""
         return encoded
 
     def distance(self, prediction: Tensor, target: Tensor, balanced: bool = True) -> Tensor:
-        """The direct loss between encoded tensors: a mean over scenes, so that it splits exactly across workers.
+        """Return the supervised loss between two encoded batches. By default it is L1.
 
-        If it is `balanced`, what is rare in a scene weighs more.
+        It is a mean over scenes, so that it splits exactly across workers.
+        If it is `balanced`, classes that are rare in a scene weigh more.
         """
         return (prediction - target).abs().mean()
 
     def pixel_weights(self, encoded: Tensor) -> Tensor:
-        """A weight for each pixel, with a mean of 1, that favours what is rare in its scene."""
+        """Return loss weights (N, 1, H, W), with a mean of 1, that favour the classes that are rare in a scene."""
         return torch.ones_like(encoded[:, :1])
 
     def pseudo_labels(self, prediction: Tensor, wanted: Tensor, given: Tensor) -> Tensor:
-        """A prediction made to look like real data, whose channels have the means `wanted`, not the usual `given`."""
+        """Turn an encoded prediction into a training target that is encoded like real data.
+
+        `wanted` (C,) has each channel's mean in real data, and `given` (C,) has its usual mean in predictions.
+        """
         return prediction
 
     def with_holes(self, prediction: Tensor, real: Tensor) -> Tensor:
-        """`prediction` with the unknown pixels of `real`, so that a critic cannot tell the two apart by their holes."""
+        """Copy the holes of `real` into `prediction`, so that a discriminator cannot tell them apart by holes."""
         return prediction
 
+    def summary(self, encoded: Tensor) -> Tensor:
+        """Pool each scene into a vector (N, C), on which a generator can be conditioned."""
+        return encoded.mean((2, 3))
+
+    # Display.
+
     def rgb(self, encoded: Tensor) -> Tensor:
-        """Three differentiable channels in [-1, 1], for networks that were pretrained on photos."""
-        return encoded[:, :3] if encoded.shape[1] >= 3 else encoded.mean(1, keepdim=True).expand(-1, 3, -1, -1)
+        """Return differentiable RGB (N, 3, H, W) in [-1, 1], for backbones that were pretrained on photos."""
+        if encoded.shape[1] >= 3:
+            return encoded[:, :3]
+        return encoded.mean(1, keepdim=True).expand(-1, 3, -1, -1)
 
     def draw(self, values: Tensor) -> Tensor:
-        """8-bit RGB pictures of a batch, for people."""
-        return ((self.rgb(self.encode(values)) + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
+        """Render a batch of values as 8-bit RGB (N, 3, H, W), for display."""
+        rgb = self.rgb(self.encode(values))
+        return ((rgb + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
 
     def to_view(self, values: Tensor) -> Picture:
-        """That picture of a batch of one."""
+        """Render a batch of one scene as a picture that can be saved."""
         return Picture(self.draw(values)[0].permute(1, 2, 0).cpu().numpy())
 
-    def summary(self, encoded: Tensor) -> Tensor:
-        """A vector for each scene, to serve as a condition."""
-        return encoded.mean((2, 3))
+    # The statistics behind pooled metrics, in order: `sums`, `tally_of`, `statistics`.
+
+    def known(self, values: Tensor) -> Tensor:
+        """Return a mask (N, 1, H, W) of the pixels that are neither holes nor unlabelled."""
+        return ~values.isnan().any(1, keepdim=True)
 
     @abstractmethod
     def sums(self, prediction: Tensor, truth: Tensor) -> Tensor:
-        """Sums over the known pixels, for each image of a batch of values. They add up over the parts of a scene."""
+        """Sum errors or counts over the known pixels of each image, given two batches of values.
+
+        The result is (N, ...). The sums of a scene's tiles add up to those of the scene.
+        """
 
     def tally_of(self, sums: Tensor) -> Tensor:
-        """Each scene's tally, from its sums. Tallies add up over a data set."""
+        """Convert whole scenes' sums (N, ...) to tallies: what each scene adds to the totals of a data set."""
         return sums
 
     def scene_sums(self, prediction: Tensor, truth: Tensor) -> Tensor:
-        """The tallies of a batch of whole scenes."""
+        """Return the tallies of a batch of whole scenes."""
         return self.tally_of(self.sums(prediction, truth))
 
     @abstractmethod
-    def scores(self, scene_sums: Tensor) -> Scores:
-        """The metrics of a summed tally. Empty if it holds no known pixel."""
+    def statistics(self, totals: Tensor) -> Any:
+        """Unpack summed tallies into the named tuple that pooled metrics take. None if no pixel was known."""
+
+    def scores(self, totals: Tensor) -> Scores:
+        """Return the pooled metrics of summed tallies. Empty if no pixel was known."""
+        from ..metrics.table import pooled_scores  # The table imports this package.
+
+        return pooled_scores(self, totals)
 
 
-def _nearest(places: Any, new: int, old: int) -> Any:
-    return (2 * places + 1) * old // (2 * new)
+def _nearest_source(indices: Any, new_length: int, old_length: int) -> Any:
+    """Map indices along a resized axis to the source pixels that hold their centres."""
+    return (2 * indices + 1) * old_length // (2 * new_length)
 
 
 def full_precision(tensor: Tensor) -> Tensor:
-    """At least float32."""
+    """Cast half precision up to float32, and leave float64 as it is."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
 def channels_first(array: np.ndarray) -> Tensor:
+    """Copy an array (H, W, C) into a tensor (C, H, W)."""
     return torch.from_numpy(np.array(array.transpose(2, 0, 1), order="C"))
 
 
 def to_dtype(values: Tensor, dtype: str) -> np.ndarray:
-    """One scene's values as pixels, rounded and clipped if the type holds whole numbers."""
+    """Convert values (C, H, W) to pixels (H, W, C) of this type. Integers are rounded and clipped."""
     array = values.permute(1, 2, 0).cpu().numpy()
-    if np.dtype(dtype).kind in "ui":
-        array = np.clip(np.rint(array.astype(np.float64)), np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if np.issubdtype(dtype, np.integer):
+        limits = np.iinfo(dtype)
+        array = np.clip(np.rint(array.astype(np.float64)), limits.min, limits.max)
     return array.astype(dtype)
 
 
 def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
-    """The mean over scenes of each scene's weighted mean. A scene with no weight counts as zero."""
-    return ((losses * weights).sum((1, 2, 3)) / weights.sum((1, 2, 3)).clamp_min(1e-6)).mean()
+    """Average each scene's weighted mean of losses (N, C, H, W). A scene with no weight counts as zero."""
+    per_scene = (losses * weights).sum((1, 2, 3)) / weights.sum((1, 2, 3)).clamp_min(1e-6)
+    return per_scene.mean()

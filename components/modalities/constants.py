@@ -1,4 +1,4 @@
-"""Small tables as tensors, copied to each device once: a captured training step may not copy from the host."""
+"""Small constant tensors, cached on each device, because a step captured as a CUDA graph cannot copy from the host."""
 
 from functools import cache
 from typing import Any
@@ -9,5 +9,6 @@ from torch import Tensor
 
 @cache
 def constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
-    with torch.inference_mode(False):
+    """Return these numbers, which may be nested, as a float32 tensor. Callers share it, and must not change it."""
+    with torch.inference_mode(False):  # Autograd could not use a tensor that was made in inference mode.
         return torch.tensor(values, dtype=torch.float32, device=device)

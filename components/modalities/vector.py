@@ -1,8 +1,8 @@
-"""Vectors: an embedding for each scene, in a `.npy` file. They serve as conditions, and no model gives them."""
+"""Vectors: an embedding for each scene, in a `.npy` file. Models take them as conditions, and never predict them."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -10,20 +10,27 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from ..errors import UserError
-from .base import Modality, ModalityConfig, Scores, channels_first, to_dtype
+from .base import Modality, ModalityConfig, channels_first, to_dtype
 from .constants import constant
 from .files import Picture
 
 
+class VectorErrors(NamedTuple):
+    """The mean absolute error, over scenes."""
+
+    l1: float
+
+
 class VectorConfig(ModalityConfig):
-    """Its pixels are 1 × 1 × length."""
+    """A vector as the user declares it. Its pixels are (1, 1, length)."""
 
     kind: Literal["vector"] = "vector"
 
     spatial: ClassVar[bool] = False
 
     def pixels(self, picture: Picture) -> np.ndarray:
-        if max(picture.pixels.shape) < picture.pixels.size or not np.isfinite(picture.pixels).all():
+        one_row = max(picture.pixels.shape) == picture.pixels.size
+        if not one_row or not np.isfinite(picture.pixels).all():
             raise UserError("is not one row of finite numbers")
         return picture.pixels.reshape(1, 1, -1).astype(np.float32)
 
@@ -34,20 +41,21 @@ class VectorConfig(ModalityConfig):
         return pixels[0, 0]
 
     def fit(self, train: Mapping[Path, np.ndarray], held_out: Mapping[Path, np.ndarray]) -> "Vector":
-        if len(lengths := {len(vector): path for path, vector in {**train, **held_out}.items()}) > 1:
-            raise UserError("the files differ in length: " + ", ".join(f"{p} has {n}" for n, p in lengths.items()))
+        lengths = {len(vector): path for path, vector in {**train, **held_out}.items()}
+        if len(lengths) > 1:
+            found = ", ".join(f"{path} has {length}" for length, path in lengths.items())
+            raise UserError(f"the files differ in length: {found}")
         vectors = np.stack(list(train.values()))
-        return Vector(mean=vectors.mean(0).tolist(), spread=float(vectors.var(0).mean()) ** 0.5 or 1)
+        deviation = float(vectors.var(0).mean()) ** 0.5
+        return Vector(mean=vectors.mean(0).tolist(), spread=deviation or 1)
 
 
 class Vector(VectorConfig, Modality):
-    """Encoded, the training split's vectors have a mean of 0 and a spread of 1."""
+    """A vector with the training split's statistics, by which the encoding standardises it."""
 
     mean: tuple[float, ...]
     spread: PositiveFloat
-
-    metrics: ClassVar[tuple[str, ...]] = ("l1",)
-    headline: ClassVar[str] = "l1"
+    """One standard deviation for all the elements."""
 
     @property
     def encoded_channels(self) -> int:
@@ -72,8 +80,10 @@ class Vector(VectorConfig, Modality):
         return encoded * self.spread + constant(self.mean, encoded.device).view(-1, 1, 1)
 
     def sums(self, prediction: Tensor, truth: Tensor) -> Tensor:
+        """Return (N, 2): the mean absolute error, and 1 to count the scene."""
         error = (prediction - truth).abs().flatten(1).mean(1)
         return torch.stack([error, torch.ones_like(error)], 1)
 
-    def scores(self, scene_sums: Tensor) -> Scores:
-        return {"l1": float(scene_sums[0] / scene_sums[1])}
+    def statistics(self, totals: Tensor) -> VectorErrors:
+        error, scenes = totals
+        return VectorErrors(float(error / scenes))

@@ -1,6 +1,6 @@
-"""The `judge` stage: fit the judge and look at the real test images, once for all runs."""
+"""The `judge` stage: fit the judge and extract the real test images' features, once for all runs."""
 
-from ...components.evaluation.backbones import Backbones
+from ...components.backbones.evaluation import Backbones
 from ...components.evaluation.judge import Judge
 from ...components.hardware import pick_device
 from ..console import say
@@ -9,8 +9,10 @@ from ..settings.workspace import Workspace
 
 
 def run_judge(workspace: Workspace) -> None:
+    """Fit and save the judge, and print how well each of its heads segments the real test images."""
     with replacing(workspace.judge) as folder:
-        judge = Judge.fit(workspace.pinned_shards, Backbones(pick_device(workspace.params.compute.device)))
+        backbones = Backbones(pick_device(workspace.params.compute.device))
+        judge = Judge.fit(workspace.pinned_shards, backbones)
         judge.save(folder)
     for key, scores in judge.real_scores.items():
         image, _, labels = key.split("/")

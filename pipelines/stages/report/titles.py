@@ -1,47 +1,20 @@
-"""What the report calls each metric, in the order of its columns."""
+"""What the report calls routes and metrics."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection
 
-_HEADLINES = ("miou", "rel", "judge_miou", "lpips", "fid", "swd")
-TITLES = {
-    "miou": "mIoU",
-    "pixel_accuracy": "Pixel accuracy",
-    "class_accuracy": "Class accuracy",
-    "judge_miou": "Judge's mIoU",
-    "judge_pixel_accuracy": "Judge's pixel accuracy",
-    "lpips": "LPIPS",
-    "fid": "FID",
-    "kid": "KID",
-    "swd": "SWD",
-    "agreement": "Agreement",
-    "l1": "L1",
-    "psnr": "PSNR",
-    "ssim": "SSIM",
-    "rel": "rel",
-    "log10": "log10",
-    "rms": "rms",
-    "delta1": "δ < 1.25",
-    "delta2": "δ < 1.25²",
-    "delta3": "δ < 1.25³",
-}
+from ....components.metrics.metric import Metric
 
 
-def route_title(route: str) -> str:
+def route_title(route: str, modalities: Collection[str] = ()) -> str:
+    """Write `<source>_to_<target>` with an arrow. `modalities` tells where to split if a name holds `_to_` itself."""
+    sources = {*modalities, "noise"}
+    for target in modalities:
+        source = route.removesuffix(f"_to_{target}")
+        if source != route and source in sources:
+            return f"{source} → {target}"
     return route.replace("_to_", " → ")
 
 
-def last_step(summary: Mapping[str, Any]) -> int:
-    """How many steps an evaluated run took. With `patience`, that can be fewer than its settings say."""
-    return int(summary["history"][-1][0])
-
-
-def trained_against(scores: Mapping[str, Any], metric: str) -> bool:
-    """Whether the model trained against the network behind this metric, which flatters its score."""
-    return bool(scores.get(f"{'judge' if metric.startswith('judge_') else metric}_trained_against"))
-
-
-def headline(scores: Sequence[Mapping[str, Any]]) -> str | None:
-    """The metric that best sums up a route, among those that all of these have and none trained against."""
-    fair = (key for key in _HEADLINES if all(key in own and not trained_against(own, key) for own in scores))
-    return next(fair, None)
+def title_with_direction(metric: Metric) -> str:
+    """Return a metric's title, with an arrow that points to the better scores."""
+    return f"{metric.title} {'↓' if metric.lower_is_better else '↑'}"

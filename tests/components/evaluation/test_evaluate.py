@@ -3,10 +3,10 @@ import shutil
 import pytest
 import torch
 
+from fewpair.components.backbones.evaluation import Backbones
 from fewpair.components.data.shards import Manifest
 from fewpair.components.data.store import Store
 from fewpair.components.errors import UserError
-from fewpair.components.evaluation.backbones import Backbones
 from fewpair.components.evaluation.evaluate import evaluate
 from fewpair.components.evaluation.judge import Judge
 from fewpair.components.evaluation.realism import Realism

@@ -8,17 +8,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torchmetrics.functional.image import structural_similarity_index_measure
 
-from fewpair.components.backbones.weights import DINOV2, RESNET18, VGG16
+from fewpair.components.backbones.evaluation import Backbones
+from fewpair.components.backbones.weights import DISCRIMINATOR_BACKBONE, JUDGE_BACKBONE, LPIPS_BACKBONE
 from fewpair.components.data.reading import starts
 from fewpair.components.data.shards import Entry
 from fewpair.components.data.store import Store
 from fewpair.components.evaluation import scoring
-from fewpair.components.evaluation.backbones import Backbones
 from fewpair.components.evaluation.evaluate import evaluate
 from fewpair.components.evaluation.judge import Judge
 from fewpair.components.evaluation.scoring import Scorer
 from fewpair.components.evaluation.tiles import by_scene, disjoint, repeated_pixels, window
-from fewpair.components.metrics.similarity import Lpips, comparisons
+from fewpair.components.metrics.similarity import Lpips
+from fewpair.components.metrics.table import load_comparisons
 from fewpair.components.modalities import Image
 from fewpair.components.training.validation import Validation
 from fewpair.pipelines.stages.evaluate import describe
@@ -88,7 +89,7 @@ def test_lpips_is_a_mean_over_whole_scenes_and_is_marked_if_trained_against(nati
         ours = translator.translate(native / f"raw/test/labels/{name}.png", "labels")
         real = np.array(PIL.Image.open(native / f"raw/test/photo/{name}.png"))
         each.append(lpips(2 * unit(ours) - 1, 2 * unit(real) - 1).item())
-    for weights, marked in (([VGG16], True), ([DINOV2, RESNET18], False)):
+    for weights, marked in (([LPIPS_BACKBONE], True), ([JUDGE_BACKBONE, DISCRIMINATOR_BACKBONE], False)):
         found = evaluate(translator, native / "shards", NO_JUDGE, Backbones(CPU), ["lpips"], trained_against=weights)
         scores = found["labels_to_photo"].scores
         assert scores["lpips"] == pytest.approx(np.mean(each), rel=0.01)
@@ -103,7 +104,7 @@ def test_the_judge_counts_scenes_and_each_pixel_once(native):
     for tiles, size in zip(by_scene(test, range(9)).values(), SIZES.values(), strict=True):
         correct = torch.zeros(size, dtype=torch.bool)
         for index in reversed(tiles):
-            _, patches = backbones.dino(photo.encode(test.stack([index], "photo")))
+            _, patches = backbones.tokens(photo.encode(test.stack([index], "photo")))
             found = judge.segment("photo", "labels", patches, test.size)
             correct[window(test, index)] = (found == test.stack([index], "labels"))[0, 0]
         right.append(correct.flatten())
@@ -111,7 +112,7 @@ def test_the_judge_counts_scenes_and_each_pixel_once(native):
     assert (known["fitted_on"], len(judge.tensors["photo/kid"])) == (3, 4)
 
     translator = tiny_training(native / "shards", select="last").best
-    found = evaluate(translator, native / "shards", judge, backbones, ["kid"], trained_against=[DINOV2])
+    found = evaluate(translator, native / "shards", judge, backbones, ["kid"], trained_against=[JUDGE_BACKBONE])
     assert {"kid", "judge_miou"} <= found["labels_to_photo"].scores.keys()
     assert not [key for key in found["labels_to_photo"].scores if key.endswith("_trained_against")]
 
@@ -136,7 +137,7 @@ def test_tiles_cover_each_pixel_once_even_if_scenes_share_a_name(tile, extras):
 
 
 def scored(kind, prediction, truth, metrics):
-    scorer = Scorer(kind, comparisons(metrics, CPU))
+    scorer = Scorer(kind, load_comparisons(metrics, CPU))
     scorer.add(prediction, truth, range(len(truth)))
     return scorer.scores()
 

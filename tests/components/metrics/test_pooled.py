@@ -3,6 +3,8 @@ import math
 import pytest
 import torch
 
+from fewpair.components.metrics.metric import Pooled
+from fewpair.components.metrics.table import methods_of, pooled_scores
 from fewpair.components.modalities import Depth, Image, Labels
 
 TWO = Labels(classes={0: "a", 1: "b"}, colours=(0xFF0000, 0x00FF00))
@@ -15,7 +17,7 @@ def row(values):
 
 
 def score(modality, prediction, truth):
-    return modality.scores(modality.scene_sums(prediction, truth).sum(0))
+    return pooled_scores(modality, modality.scene_sums(prediction, truth).sum(0))
 
 
 # The confusion matrix [[3, 1], [2, 4]], with the truth in rows.
@@ -56,5 +58,5 @@ def test_image_metrics_match_worked_values():
 
 
 @pytest.mark.parametrize("modality", [TWO, DEPTH, Image(channels=1, low=(0,), high=(255,))])
-def test_each_kind_names_its_metrics(modality):
-    assert set(score(modality, row([1, 1]), row([1, 1]))) - {"iou"} == set(modality.metrics)
+def test_each_kind_gets_all_its_pooled_metrics(modality):
+    assert set(score(modality, row([1, 1]), row([1, 1]))) - {"iou"} == set(methods_of(modality, Pooled))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from fewpair.components.backbones.weights import VGG16, fetch
+from fewpair.components.backbones.weights import LPIPS_BACKBONE, fetch
 from fewpair.components.metrics.distributions import frechet_distance, kernel_distance
 from fewpair.components.metrics.similarity import Lpips, ssim
 
@@ -39,7 +39,7 @@ def test_lpips_matches_torchmetrics_on_the_same_weights():
     from safetensors.torch import load_file
     from torchmetrics.functional.image.lpips import _LPIPS
 
-    reference, state = _LPIPS(net="vgg", pnet_rand=True).eval(), load_file(fetch(VGG16))
+    reference, state = _LPIPS(net="vgg", pnet_rand=True).eval(), load_file(fetch(LPIPS_BACKBONE))
     reference.net.load_state_dict(
         {key: state["features." + key.partition(".")[2]] for key in reference.net.state_dict()}
     )
