@@ -22,9 +22,6 @@ REVISIONS = {
 }
 """Every pretrained network, including those that serve only losses and metrics."""
 
-DINOV2 = "timm/vit_small_patch14_dinov2.lvd142m"
-INCEPTION = "timm/inception_v3.tv_in1k"
-RESNET18 = "timm/resnet18.a1_in1k"
 VGG16 = "timm/vgg16.tv_in1k"
 
 VGGS = {"vgg16": "timm/vgg16.tv_in1k", "vgg19": "timm/vgg19.tv_in1k"}
