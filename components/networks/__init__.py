@@ -1,1 +1,1 @@
-"""Generators, critics and frozen pretrained networks."""
+"""Generator and discriminator architectures, each with the settings that build it."""

@@ -1,4 +1,4 @@
-"""The fully connected parts of Cadena's multimodal auto-encoder, which takes one image size."""
+"""The fully connected networks of Cadena et al.'s multimodal auto-encoder. They take images of one fixed size."""
 
 from typing import Literal
 
@@ -6,41 +6,58 @@ from pydantic import PositiveInt
 from torch import nn
 
 from ..settings import Settings, Size
+from .layers import LEAKY_SLOPE
 
 
 class FusionConfig(Settings):
+    """One route through the auto-encoder: the source's encoder, the shared layer and the target's decoder."""
+
     type: Literal["fusion"] = "fusion"
     size: Size
     hidden: PositiveInt
+    """The units in each hidden layer."""
 
     @property
     def multiple(self) -> int:
+        """Height and width must be multiples of this."""
         return 1
 
     def build(self, inputs: int, outputs: int) -> nn.Module:
-        return path(Inlet(self, inputs), Outlet(self, outputs))
+        return route_network(ModalityEncoder(self, inputs), ModalityDecoder(self, outputs))
 
 
-class Inlet(nn.Module):
-    """A modality's encoder, and its columns of the shared layer."""
+class ModalityEncoder(nn.Module):
+    """One modality's encoder, in two parts.
+
+    `outer` maps an image (N, C, H, W) to features (N, hidden). `inner` is this modality's columns of the shared layer:
+    a linear layer on all modalities' concatenated features is the sum of one linear layer on each.
+    """
 
     def __init__(self, config: FusionConfig, channels: int) -> None:
         super().__init__()
-        values = channels * config.size[0] * config.size[1]
-        self.outer = nn.Sequential(nn.Flatten(), nn.Linear(values, config.hidden), nn.LeakyReLU(0.2))
+        image_values = channels * config.size[0] * config.size[1]
+        self.outer = nn.Sequential(nn.Flatten(), nn.Linear(image_values, config.hidden), nn.LeakyReLU(LEAKY_SLOPE))
         self.inner = nn.Linear(config.hidden, config.hidden)
 
 
-class Outlet(nn.Module):
-    """A modality's decoder. `inner` takes the sum of the inlets' results."""
+class ModalityDecoder(nn.Module):
+    """One modality's decoder, in two parts.
+
+    `inner` maps the shared layer (N, hidden), before its activation, to this modality's features (N, hidden).
+    `outer` maps those to an image (N, C, H, W).
+    """
 
     def __init__(self, config: FusionConfig, channels: int) -> None:
         super().__init__()
-        values = channels * config.size[0] * config.size[1]
-        self.inner = nn.Sequential(nn.LeakyReLU(0.2), nn.Linear(config.hidden, config.hidden), nn.LeakyReLU(0.2))
-        self.outer = nn.Sequential(nn.Linear(config.hidden, values), nn.Unflatten(1, (channels, *config.size)))
+        image_values = channels * config.size[0] * config.size[1]
+        self.inner = nn.Sequential(
+            nn.LeakyReLU(LEAKY_SLOPE),
+            nn.Linear(config.hidden, config.hidden),
+            nn.LeakyReLU(LEAKY_SLOPE),
+        )
+        self.outer = nn.Sequential(nn.Linear(config.hidden, image_values), nn.Unflatten(1, (channels, *config.size)))
 
 
-def path(inlet: Inlet, outlet: Outlet) -> nn.Module:
-    """From one modality to another, with the rest absent."""
-    return nn.Sequential(inlet.outer, inlet.inner, outlet.inner, outlet.outer)
+def route_network(encoder: ModalityEncoder, decoder: ModalityDecoder) -> nn.Module:
+    """Chain an encoder and a decoder, sharing their weights. The other modalities count as absent."""
+    return nn.Sequential(encoder.outer, encoder.inner, decoder.inner, decoder.outer)

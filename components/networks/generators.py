@@ -14,13 +14,14 @@ from ..backbones.frozen import FrozenBackbone
 from ..modalities import Modality
 from .codec import CodecConfig
 from .fusion import FusionConfig
-from .halves import BridgedConfig, EnhancedConfig
 from .latent import AutoEncoderConfig, DecoderConfig
 from .layers import BatchNorm, InstanceNorm
+from .pix2pixhd import EnhancedConfig
 from .pyramid import PyramidConfig
 from .resnet import ResNetConfig
 from .stacked import StackedConfig
 from .unet import UNetConfig
+from .unit import BridgedConfig
 
 GeneratorConfig = Annotated[ResNetConfig | UNetConfig, Field(discriminator="type")]
 NetworkConfig = Annotated[

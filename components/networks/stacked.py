@@ -1,5 +1,11 @@
-"""The StackGANs' generators, from noise and a condition vector to an image, by way of one a quarter as large."""
+"""The generators of StackGAN and StackGAN++.
 
+Both take noise z (N, latent) and a condition (N, inputs). They generate an image of a quarter of the height and width,
+and then the full-size image (N, outputs, H, W). Images are returned before the output's activation.
+"""
+
+import math
+from itertools import pairwise
 from typing import Literal
 
 import torch
@@ -9,24 +15,35 @@ from torch import Tensor, nn
 
 from ..modalities.base import full_precision
 from ..settings import Settings, Size
-from .latent import DecoderConfig, draw
+from .latent import DecoderConfig, reparameterise
 from .layers import RunningNorm, initialise
+
+DOUBLINGS = 2
+"""How many times the smallest image's height and width are doubled to reach full size."""
+ENLARGEMENT = 2**DOUBLINGS
 
 
 class StackedShape(Settings):
+    """What a run's `generator` key says about a StackGAN."""
+
     width: PositiveInt = 64
+    """The channels next to the smallest image."""
     levels: int = Field(4, ge=1, le=6)
-    """How many times the smallest image is halved."""
+    """How many times the first feature map is doubled to reach the smallest image's size."""
     blocks: PositiveInt = 2
+    """The residual blocks after each point where the condition is concatenated to a feature map."""
     condition: PositiveInt = 128
     """The length of the augmented condition."""
 
     @property
     def multiple(self) -> int:
-        return 4 * 2**self.levels
+        """Height and width must be multiples of this."""
+        return ENLARGEMENT * 2**self.levels
 
 
 class StackedConfig(StackedShape):
+    """A StackGAN's shape, with its full image size and the length of its noise vector."""
+
     type: Literal["stackgan", "stackgan_pp"]
     size: Size
     latent: PositiveInt
@@ -34,56 +51,61 @@ class StackedConfig(StackedShape):
     def build(self, inputs: int, outputs: int) -> nn.Module:
         if self.type == "stackgan":
             return TwoStages(FirstStage(self, inputs, outputs), SecondStage(self, inputs, outputs))
-        return Tree(self, inputs, outputs)
+        return TreeGenerator(self, inputs, outputs)
 
     def trunk(self, outputs: int) -> nn.Sequential:
-        size, latent = (self.size[0] // 4, self.size[1] // 4), self.latent + self.condition
-        return DecoderConfig(width=self.width, levels=self.levels, size=size, latent=latent).build(0, outputs)
+        """Build a DCGAN generator from [z, augmented condition] to `outputs` channels at the smallest size."""
+        size = (self.size[0] // ENLARGEMENT, self.size[1] // ENLARGEMENT)
+        decoder = DecoderConfig(width=self.width, levels=self.levels, size=size, latent=self.latent + self.condition)
+        return decoder.build(0, outputs)
 
 
-class Augmentation(nn.Linear):
-    """Conditioning augmentation: a Gaussian for each condition. After training it gives the mean."""
+class ConditioningAugmentation(nn.Linear):
+    """Maps each condition to a Gaussian. It returns a sample in training mode, and the mean in evaluation mode."""
 
     def moments(self, condition: Tensor) -> tuple[Tensor, ...]:
-        """The mean, and the logarithm of the variance."""
+        """Return the Gaussian's mean and log-variance, each half of the layer's outputs."""
         return full_precision(super().forward(condition)).chunk(2, 1)
 
     def forward(self, condition: Tensor) -> Tensor:
         mean, log_variance = self.moments(condition)
-        return draw(mean, log_variance) if self.training else mean
+        return reparameterise(mean, log_variance) if self.training else mean
 
 
-def _activated(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
-    return initialise(nn.Sequential(layer, RunningNorm(layer.out_channels), nn.ReLU()))
+def _with_norm_relu(conv: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
+    return initialise(nn.Sequential(conv, RunningNorm(conv.out_channels), nn.ReLU()))
 
 
-def _head(width: int, outputs: int) -> nn.Module:
-    return initialise(nn.Conv2d(width, outputs, 3, padding=1))
+def _up_block(inputs: int, outputs: int) -> nn.Module:
+    return _with_norm_relu(nn.ConvTranspose2d(inputs, outputs, 4, stride=2, padding=1))
 
 
-class _Join(nn.Module):
-    """Tiles the condition over a feature map, and mixes them in residual blocks."""
+class _JoiningBlock(nn.Module):
+    """Concatenates the augmented condition to every position of a feature map, and applies residual blocks."""
 
     def __init__(self, config: StackedConfig, width: int) -> None:
         super().__init__()
-        self.mix = _activated(nn.Conv2d(width + config.condition, width, 1))
-        self.blocks = nn.ModuleList(_activated(nn.Conv2d(width, width, 3, padding=1)) for _ in range(config.blocks))
+        self.mix = _with_norm_relu(nn.Conv2d(width + config.condition, width, 1))
+        self.blocks = nn.ModuleList(
+            _with_norm_relu(nn.Conv2d(width, width, 3, padding=1)) for _ in range(config.blocks)
+        )
 
-    def forward(self, x: Tensor, c: Tensor) -> Tensor:
-        x = self.mix(torch.cat([x, c.to(x.dtype)[..., None, None].expand(-1, -1, *x.shape[2:])], 1))
+    def forward(self, x: Tensor, augmented: Tensor) -> Tensor:
+        """Map `x` (N, width, H, W) and `augmented` (N, condition) to (N, width, H, W)."""
+        tiled = augmented.to(x.dtype)[..., None, None].expand(-1, -1, *x.shape[2:])
+        x = self.mix(torch.cat([x, tiled], 1))
         for block in self.blocks:
             x = x + block(x)
         return x
 
 
-def _doubling(before: int, after: int) -> nn.Module:
-    return _activated(nn.ConvTranspose2d(before, after, 4, 2, 1))
-
-
 class FirstStage(nn.Module):
+    """StackGAN's Stage I: from noise and a condition to the small image."""
+
     def __init__(self, config: StackedConfig, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.augmentation, self.trunk = Augmentation(inputs, 2 * config.condition), config.trunk(outputs)
+        self.augmentation = ConditioningAugmentation(inputs, 2 * config.condition)
+        self.trunk = config.trunk(outputs)
 
     def forward(self, z: Tensor, condition: Tensor) -> Tensor:
         image: Tensor = self.trunk(torch.cat([z, self.augmentation(condition)], 1))
@@ -91,53 +113,62 @@ class FirstStage(nn.Module):
 
 
 class SecondStage(nn.Module):
+    """StackGAN's Stage II: from the small image and the condition to the full-size image. It takes no noise vector."""
+
     def __init__(self, config: StackedConfig, inputs: int, outputs: int) -> None:
         super().__init__()
-        width, half = config.width, -(-config.width // 2)
-        self.augmentation = Augmentation(inputs, 2 * config.condition)
+        width = config.width
+        half_width = math.ceil(width / 2)
+        self.augmentation = ConditioningAugmentation(inputs, 2 * config.condition)
         self.encode = nn.Sequential(
-            _activated(nn.Conv2d(outputs, width, 3, padding=1)), _activated(nn.Conv2d(width, 2 * width, 4, 2, 1))
+            _with_norm_relu(nn.Conv2d(outputs, width, 3, padding=1)),
+            _with_norm_relu(nn.Conv2d(width, 2 * width, 4, stride=2, padding=1)),
         )
-        self.join = _Join(config, 2 * width)
+        self.join = _JoiningBlock(config, 2 * width)
         self.enlarge = nn.Sequential(
-            _doubling(2 * width, width), _doubling(width, half), initialise(nn.ConvTranspose2d(half, outputs, 4, 2, 1))
+            _up_block(2 * width, width),
+            _up_block(width, half_width),
+            initialise(nn.ConvTranspose2d(half_width, outputs, 4, stride=2, padding=1)),
         )
 
-    def forward(self, small: Tensor, condition: Tensor) -> Tensor:
-        image: Tensor = self.enlarge(self.join(self.encode(F.tanh(small)), self.augmentation(condition)))
+    def forward(self, small_image: Tensor, condition: Tensor) -> Tensor:
+        features = self.encode(F.tanh(small_image))
+        features = self.join(features, self.augmentation(condition))
+        image: Tensor = self.enlarge(features)
         return image
 
 
 class TwoStages(nn.Module):
-    """StackGAN: the second stage sees only the first one's image."""
+    """StackGAN's whole generator. Only an image passes from the first stage to the second."""
 
     def __init__(self, first: FirstStage, second: SecondStage) -> None:
         super().__init__()
-        self.first, self.second = first, second
+        self.first = first
+        self.second = second
 
     def forward(self, z: Tensor, condition: Tensor) -> Tensor:
         image: Tensor = self.second(self.first(z, condition), condition)
         return image
 
 
-class Tree(nn.Module):
-    """StackGAN++: one trunk, whose features pass from scale to scale, with an image branching off at each."""
+class TreeGenerator(nn.Module):
+    """StackGAN++'s generator. Features pass from scale to scale, and an image head branches off at each scale."""
 
     def __init__(self, config: StackedConfig, inputs: int, outputs: int) -> None:
         super().__init__()
-        widths = [-(-config.width // 2**scale) for scale in range(3)]
-        self.augmentation = Augmentation(inputs, 2 * config.condition)
+        widths = [math.ceil(config.width / 2**scale) for scale in range(DOUBLINGS + 1)]
+        self.augmentation = ConditioningAugmentation(inputs, 2 * config.condition)
         self.trunk = config.trunk(widths[0]).extend([RunningNorm(widths[0]), nn.ReLU()])
-        self.joins = nn.ModuleList(_Join(config, width) for width in widths[:2])
-        self.doublings = nn.ModuleList(map(_doubling, widths, widths[1:]))
-        self.heads = nn.ModuleList(_head(width, outputs) for width in widths)
+        self.joins = nn.ModuleList(_JoiningBlock(config, width) for width in widths[:-1])
+        self.doublings = nn.ModuleList(_up_block(in_width, out_width) for in_width, out_width in pairwise(widths))
+        self.heads = nn.ModuleList(initialise(nn.Conv2d(width, outputs, 3, padding=1)) for width in widths)
 
     def images(self, z: Tensor, condition: Tensor) -> list[Tensor]:
-        """From the smallest to the largest."""
-        c = self.augmentation(condition)
-        scales = [self.trunk(torch.cat([z, c], 1))]
-        for join, doubling in zip(self.joins, self.doublings, strict=True):
-            scales.append(doubling(join(scales[-1], c)))
+        """Return the images at a quarter, a half and all of the full height and width."""
+        augmented = self.augmentation(condition)
+        scales = [self.trunk(torch.cat([z, augmented], 1))]
+        for join, up_block in zip(self.joins, self.doublings, strict=True):
+            scales.append(up_block(join(scales[-1], augmented)))
         return [head(features) for head, features in zip(self.heads, scales, strict=True)]
 
     def forward(self, z: Tensor, condition: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""pix2pix's generator: an encoder and a decoder with a skip at every level."""
+"""pix2pix's U-Net generator: an encoder and a decoder with a skip connection at every level."""
 
 from typing import Literal
 
@@ -8,18 +8,24 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from ..settings import Settings
-from .layers import NormName, initialise, norm
+from .layers import LEAKY_SLOPE, NormName, doubling_widths, initialise, norm
+
+_FIRST_DROPOUT_LEVEL = 4
+"""Levels count from 0 at the image."""
 
 
 class UNetConfig(Settings):
+    """A U-Net or, without skips, a plain encoder-decoder."""
+
     type: Literal["unet"] = "unet"
     width: PositiveInt = 64
+    """The channels of the first level."""
     levels: int = Field(8, ge=2, le=10)
     """How many times the image is halved."""
     norm: NormName = "batch"
     skips: bool = True
     dropout: float = Field(0.5, ge=0, lt=1)
-    """Applied in training, to the decoder's levels from the fifth to the last but one."""
+    """Applied in training, to the decoder's levels from the fifth to the last but one, counted from the image."""
 
     @property
     def multiple(self) -> int:
@@ -28,6 +34,7 @@ class UNetConfig(Settings):
 
     @property
     def smallest(self) -> int:
+        """The smallest height and width that the network takes."""
         return self.multiple
 
     def build(self, inputs: int, outputs: int) -> nn.Module:
@@ -35,29 +42,38 @@ class UNetConfig(Settings):
 
 
 class _UNet(nn.Module):
+    """Maps (N, inputs, H, W) to (N, outputs, H, W). Both `down` and `up` list their levels from the image inwards."""
+
     def __init__(self, config: UNetConfig, inputs: int, outputs: int) -> None:
         super().__init__()
-        widths = [config.width * min(2**level, 8) for level in range(config.levels)]
-        self._joins = joins = 1 + config.skips
+        self._use_skips = config.skips
+        widths = doubling_widths(config.width, config.levels)
+        skip_factor = 2 if config.skips else 1  # A concatenated skip doubles a decoder level's input channels.
         bias = config.norm != "batch"
-        self.down = nn.ModuleList([nn.Conv2d(inputs, widths[0], 4, 2, 1, bias=bias)])
-        self.up = nn.ModuleList([nn.ConvTranspose2d(joins * widths[0], outputs, 4, 2, 1)])
+
+        self.down = nn.ModuleList([nn.Conv2d(inputs, widths[0], 4, stride=2, padding=1, bias=bias)])
+        self.up = nn.ModuleList([nn.ConvTranspose2d(skip_factor * widths[0], outputs, 4, stride=2, padding=1)])
         for level in range(1, config.levels):
-            outer, inner, innermost = widths[level - 1], widths[level], level == config.levels - 1
-            down = [nn.LeakyReLU(0.2), nn.Conv2d(outer, inner, 4, 2, 1, bias=bias)]
-            up = [nn.ConvTranspose2d(inner if innermost else joins * inner, outer, 4, 2, 1, bias=bias)]
-            dropout = nn.Dropout(config.dropout if level >= 4 and not innermost else 0)
-            self.down.append(nn.Sequential(*down, norm("none" if innermost else config.norm, inner)))
-            self.up.append(nn.Sequential(*up, norm(config.norm, outer), dropout))
+            outer_width, inner_width = widths[level - 1], widths[level]
+            innermost = level == config.levels - 1
+
+            down_conv = nn.Conv2d(outer_width, inner_width, 4, stride=2, padding=1, bias=bias)
+            down_norm = norm("none" if innermost else config.norm, inner_width)
+            self.down.append(nn.Sequential(nn.LeakyReLU(LEAKY_SLOPE), down_conv, down_norm))
+
+            up_inputs = inner_width if innermost else skip_factor * inner_width
+            up_conv = nn.ConvTranspose2d(up_inputs, outer_width, 4, stride=2, padding=1, bias=bias)
+            dropout = config.dropout if level >= _FIRST_DROPOUT_LEVEL and not innermost else 0
+            self.up.append(nn.Sequential(up_conv, norm(config.norm, outer_width), nn.Dropout(dropout)))
 
     def forward(self, x: Tensor) -> Tensor:
         skips = []
         for down in self.down:
             x = down(x)
             skips.append(x)
-        skips.pop()
+        skips.pop()  # The bottleneck is the decoder's input, not a skip.
         for up in reversed(self.up):
             x = up(F.relu(x))
-            if skips and self._joins > 1:
+            if skips and self._use_skips:
                 x = torch.cat([skips.pop(), x], 1)
         return x

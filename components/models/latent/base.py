@@ -1,4 +1,4 @@
-"""What models of one modality share. `pairs` counts their images."""
+"""Settings, presets and base classes for the models of one modality. For these, `pairs` counts training images."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self, TypeVar
@@ -10,7 +10,15 @@ from ...data.loader import PAIRED, BatchSpec
 from ...errors import UserError
 from ...networks import priors
 from ...networks.generators import Generator
-from ...networks.latent import AutoEncoderConfig, DecoderConfig, Discriminator, Encoder, Shape, Sized
+from ...networks.latent import (
+    AutoEncoderConfig,
+    DecoderConfig,
+    Discriminator,
+    Encoder,
+    NetworkShape,
+    Posterior,
+    SizedShape,
+)
 from ..base import Batch, Model, Route, Sampling, Task
 from ..config import RunConfig
 
@@ -33,14 +41,17 @@ SMALL: dict[str, Any] = {
     "latent": 32,
     "generator": {"width": 32, "levels": 3},
 }
-SMALL_CRITIC: dict[str, Any] = {**SMALL, "critic": {"width": 32, "levels": 3}}
+SMALL_ADVERSARIAL: dict[str, Any] = {**SMALL, "critic": {"width": 32, "levels": 3}}
 _MAX_DENSE_WEIGHTS = 2**28
 
 
 class LatentConfig(RunConfig):
+    """The settings of every model with a latent vector."""
+
     modality_count: ClassVar[int] = 1
 
     latent: PositiveInt = 100
+    """The length of the latent vector."""
     prior: priors.Prior = "gaussian"
 
     @model_validator(mode="after")
@@ -53,28 +64,41 @@ class LatentConfig(RunConfig):
         return self
 
 
-class OneConfig(LatentConfig):
-    generator: Shape = Shape()
+class WithGenerator(LatentConfig):
+    """Adds the shape of the decoder. An encoder mirrors it."""
+
+    generator: NetworkShape = NetworkShape()
 
 
-class WithDiscriminator(OneConfig):
-    critic: Shape = Shape()
+class WithDiscriminator(WithGenerator):
+    """Adds the shape of the discriminator of images."""
+
+    critic: NetworkShape = NetworkShape()
 
 
-def sized(shape: Shape, what: str, task: Task, latent: int = 1) -> dict[str, Any]:
-    """The settings of a network of that shape for the task's images."""
-    task.check_crop(what, 2 * shape.multiple, shape.multiple)
-    values = task.crop[0] * task.crop[1] * max(kind.encoded_channels for kind in task.modalities.values())
-    if shape.layers == "dense" and values * shape.width > _MAX_DENSE_WEIGHTS:
-        raise UserError(f"the {what}'s dense layers would be too large; lower `size` or `{what}.width`")
+def sized_settings(shape: NetworkShape, key: str, task: Task, latent: int = 1) -> dict[str, Any]:
+    """Check that `shape` suits the task's images, and return the fields of a `SizedShape` for them.
+
+    `key` is the shape's key in the run's settings, for error messages.
+    """
+    task.check_crop(key, 2 * shape.multiple, shape.multiple)
+    channels = max(modality.encoded_channels for modality in task.modalities.values())
+    image_values = task.crop[0] * task.crop[1] * channels
+    if shape.layers == "dense" and image_values * shape.width > _MAX_DENSE_WEIGHTS:
+        raise UserError(f"the {key}'s dense layers would be too large; lower `size` or `{key}.width`")
     return {**shape.model_dump(), "size": task.crop, "latent": latent}
 
 
-Config = TypeVar("Config", bound=OneConfig)
+def discriminator_shape(shape: NetworkShape, task: Task) -> SizedShape:
+    """Complete a run's `critic` settings with the size of the task's images."""
+    return SizedShape(**sized_settings(shape, "critic", task))
+
+
+Config = TypeVar("Config", bound=WithGenerator)
 
 
 class OneModality(Model[Config, Tensor]):
-    """The phases share only the batch of images."""
+    """A model with a `decoder` from latent vectors to images. Its phases share only the batch of real images."""
 
     pair_use = "needed"
 
@@ -82,41 +106,54 @@ class OneModality(Model[Config, Tensor]):
         super().__init__(config, task)
         task.check_pairs(config.model)
         task.check_whole(config.model)
-        (self.name, self.kind), *_ = task.modalities.items()
-        self.shape = sized(config.generator, "generator", task, config.latent)
-        self.decoder = Generator(DecoderConfig(**self.shape), None, self.kind)
+        self.modality_name = config.modalities[0]
+        self.modality = task.modalities[self.modality_name]
+        self.generator_settings = sized_settings(config.generator, "generator", task, config.latent)
+        self.decoder = Generator(DecoderConfig(**self.generator_settings), None, self.modality)
 
-    def new_discriminator(self, shape: Shape, joint: int = 0) -> Discriminator:
-        return Discriminator(Sized(**sized(shape, "critic", self.task)), self.kind.encoded_channels, joint)
+    def new_discriminator(self, shape: NetworkShape, vector_length: int = 0) -> Discriminator:
+        """Build a discriminator of images or, with a `vector_length`, of images together with their codes."""
+        return Discriminator(discriminator_shape(shape, self.task), self.modality.encoded_channels, vector_length)
 
-    def noise(self, like: Tensor) -> Tensor:
-        return priors.sample(self.config.prior, len(like), self.config.latent, like.device)
+    def sample_prior(self, x: Tensor) -> Tensor:
+        """Sample (N, latent) codes from the prior: as many as `x` has images, and on its device."""
+        return priors.sample(self.config.prior, len(x), self.config.latent, x.device)
 
-    def fake(self, z: Tensor, real: Tensor) -> Tensor:
-        """The decoder's images, with the holes of the real ones."""
-        return self.kind.with_holes(self.decoder(z), real)
+    def generate(self, z: Tensor, real: Tensor) -> Tensor:
+        """Decode `z` for a discriminator. The fakes get the unknown pixels of `real`, so those reveal nothing."""
+        return self.modality.with_holes(self.decoder(z), real)
 
     def forward(self, batch: Batch) -> Tensor:
-        return batch.paired[self.name]
+        return batch.paired[self.modality_name]
 
     def routes(self) -> Sequence[Route]:
         return ()
 
     def samplers(self) -> Sequence[Sampling]:
-        return [Sampling(self.name, "decoder", self.config.prior)]
+        return [Sampling(self.modality_name, "decoder", self.config.prior)]
 
     def needs(self, step: int) -> BatchSpec:
         return PAIRED
 
 
 class WithEncoder(OneModality[Config]):
-    posterior: ClassVar[Any] = "point"
+    """A model that also has an `encoder`. Its one route reconstructs an image."""
+
+    posterior: ClassVar[Posterior] = "point"
+
+    served: Generator
+    """The auto-encoder that is saved, x → G(Enc(x)). It shares its weights with `encoder` and `decoder`."""
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__(config, task)
-        both = AutoEncoderConfig(**self.shape, posterior=self.posterior)
-        self.encoder = Encoder(both, self.kind.encoded_channels)
-        self.served = Generator(both, self.kind, self.kind, nn.Sequential(self.encoder, self.decoder.body))
+        shape = AutoEncoderConfig(**self.generator_settings, posterior=self.posterior)
+        self.encoder = Encoder(shape, self.modality.encoded_channels)
+        self.served = Generator(shape, self.modality, self.modality, nn.Sequential(self.encoder, self.decoder.body))
+
+    def reconstruct(self, x: Tensor) -> Tensor:
+        """Return G(Enc(x))."""
+        reconstruction: Tensor = self.served(x)
+        return reconstruction
 
     def routes(self) -> Sequence[Route]:
-        return [Route(self.name, self.name, "served")]
+        return [Route(self.modality_name, self.modality_name, "served")]

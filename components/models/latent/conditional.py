@@ -1,7 +1,11 @@
-"""What the StackGANs share. They draw their second modality, given a vector that sums up their first."""
+"""What StackGAN and StackGAN++ share.
+
+They generate images of a run's second modality, conditioned on a vector that summarises its first: a class histogram,
+each channel's mean, or the user's own embedding. That vector stands in for the papers' text embedding.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat
@@ -10,8 +14,8 @@ from torch import Tensor
 from ...data.loader import PAIRED, BatchSpec
 from ...errors import UserError
 from ...networks import priors
-from ...networks.latent import Discriminator, Shape, Sized
-from ...networks.stacked import Augmentation, StackedConfig, StackedShape
+from ...networks.latent import Discriminator, NetworkShape, SizedShape
+from ...networks.stacked import DOUBLINGS, ENLARGEMENT, ConditioningAugmentation, StackedConfig, StackedShape
 from ..base import Batch, Model, Route, Sampling, Task
 from ..losses import kl_divergence
 from .base import PAPER, SMALL, LatentConfig
@@ -28,30 +32,45 @@ SMALL_STACKED: dict[str, Any] = {
 
 
 class StackedLambdas(GanLambdas):
+    """Adds the weight of the conditioning augmentation's KL."""
+
     kl: NonNegativeFloat = 2
 
 
 class ConditionalConfig(LatentConfig):
+    """The settings that both StackGANs have."""
+
     modality_count = 2
 
     lambdas: StackedLambdas = StackedLambdas()
     generator: StackedShape = StackedShape()
-    critic: Shape = Shape()
-    """That of the smallest images. The others have a level more for each doubling."""
+    critic: NetworkShape = NetworkShape()
+    """The discriminator of the smallest images. The others have one more level for each doubling of the size."""
 
 
-class Given(NamedTuple):
+class ConditionedBatch(NamedTuple):
+    """What a step's phases share."""
+
     z: Tensor
+    """Noise from the prior, (N, latent)."""
     condition: Tensor
+    """The summary of each scene's first modality, (N, channels)."""
     real: Tensor
+    """The matching real images at full size, (N, C, H, W)."""
     stage: str
 
-    def shrunk(self, halvings: int) -> Tensor:
+    def downsampled_real(self, halvings: int) -> Tensor:
+        """Return the real images with their height and width halved `halvings` times."""
         return F.avg_pool2d(self.real, 2**halvings)
 
 
-def augmentation_kl(augmentation: Augmentation, condition: Tensor) -> Tensor:
-    """Averaged over the dimensions too."""
+def mismatched(conditions: Tensor) -> Tensor:
+    """Give each image the condition of its neighbour in the batch."""
+    return conditions.roll(1, 0)
+
+
+def augmentation_kl(augmentation: ConditioningAugmentation, condition: Tensor) -> Tensor:
+    """Return the KL from the condition's Gaussian to N(0, I), averaged over its dimensions as in the authors' code."""
     mean, log_variance = augmentation.moments(condition)
     return kl_divergence(mean, log_variance) / mean.shape[1]
 
@@ -59,7 +78,9 @@ def augmentation_kl(augmentation: Augmentation, condition: Tensor) -> Tensor:
 Config = TypeVar("Config", bound=ConditionalConfig)
 
 
-class Conditional(Model[Config, Given]):
+class ConditionalGan(Model[Config, ConditionedBatch]):
+    """A subclass builds its networks, and sets `generator` to the whole generator, which is what is saved."""
+
     pair_use = "needed"
 
     def __init__(self, config: Config, task: Task) -> None:
@@ -67,36 +88,37 @@ class Conditional(Model[Config, Given]):
         task.check_pairs(config.model)
         task.check_whole(config.model)
         task.check_crop("generator", config.generator.multiple, config.generator.multiple)
-        task.check_crop("critic", 8 * config.critic.multiple, 4 * config.critic.multiple)
+        discriminator_multiple = ENLARGEMENT * config.critic.multiple
+        task.check_crop("critic", 2 * discriminator_multiple, discriminator_multiple)
         if config.batch_size < 2:
             raise UserError(f"{config.model} mismatches conditions within a batch, so `batch_size` must be 2 or more")
-        self.given, self.kind = task.modalities.values()
+        self.source_name, self.target_name = config.modalities
+        self.source, self.target = task.modalities.values()
 
-    def shape(self, kind: Any) -> StackedConfig:
-        return StackedConfig(
-            **self.config.generator.model_dump(), type=kind, size=self.task.size, latent=self.config.latent
-        )
+    def generator_config(self, architecture: Literal["stackgan", "stackgan_pp"]) -> StackedConfig:
+        """Complete the run's `generator` settings with the image size and the length of the noise."""
+        settings = self.config.generator.model_dump()
+        return StackedConfig(**settings, type=architecture, size=self.task.size, latent=self.config.latent)
 
     def new_discriminator(self, halvings: int) -> Discriminator:
-        """For images that are halved this often."""
-        shape, (height, width) = self.config.critic, self.task.size
-        settings = shape.model_dump() | {"levels": shape.levels + 2 - halvings}
-        return Discriminator(
-            Sized(**settings, size=(height >> halvings, width >> halvings)),
-            self.kind.encoded_channels,
-            self.config.generator.condition,
-        )
+        """Build a conditional discriminator for images whose height and width are halved `halvings` times."""
+        height, width = self.task.size
+        size = (height // 2**halvings, width // 2**halvings)
+        levels = self.config.critic.levels + DOUBLINGS - halvings
+        settings = self.config.critic.model_dump() | {"levels": levels, "size": size}
+        return Discriminator(SizedShape(**settings), self.target.encoded_channels, self.config.generator.condition)
 
-    def forward(self, batch: Batch) -> Given:
-        given, real = (batch.paired[name] for name in self.config.modalities)
+    def forward(self, batch: Batch) -> ConditionedBatch:
+        real = batch.paired[self.target_name]
         z = priors.sample(self.config.prior, len(real), self.config.latent, real.device)
-        return Given(z, self.given.summary(given), real, batch.stage)
+        condition = self.source.summary(batch.paired[self.source_name])
+        return ConditionedBatch(z, condition, real, batch.stage)
 
     def routes(self) -> Sequence[Route]:
         return ()
 
     def samplers(self) -> Sequence[Sampling]:
-        return [Sampling(self.config.modalities[1], "generator", self.config.prior, self.config.modalities[0])]
+        return [Sampling(self.target_name, "generator", self.config.prior, condition=self.source_name)]
 
     def needs(self, step: int) -> BatchSpec:
         return PAIRED

@@ -1,4 +1,12 @@
-"""The GAN (Goodfellow et al., 2014), and DCGAN (Radford et al., 2016), which differs only in its networks."""
+"""The GAN (Goodfellow et al., 2014), and DCGAN (Radford et al., 2016), which differs only in its networks.
+
+Each step updates D and then G, each with a new z from the prior:
+
+    D:  critic      = −log D(x) − log(1 − D(G(z)))
+    G:  adversarial = −log D(G(z)), or with `minimax`, log(1 − D(G(z)))
+
+G is `decoder`, and D is `critic`.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -9,30 +17,44 @@ from torch import Tensor
 
 from ..base import Phase, Task, Terms
 from ..config import Lambdas
-from ..losses import nonsaturating_g_loss, summed_bce
-from .base import PAPER, SMALL_CRITIC, OneModality, WithDiscriminator
+from ..losses import bce_as_zero, nonsaturating_g_loss, summed_bce
+from .base import PAPER, SMALL_ADVERSARIAL, OneModality, WithDiscriminator
 
 
 class GanLambdas(Lambdas):
+    """The weight of the generator's one term."""
+
     adversarial: NonNegativeFloat = 1
 
 
 class GanConfig(WithDiscriminator):
+    """The settings of `gan` and `dcgan`."""
+
     lambdas: GanLambdas = GanLambdas()
     minimax: bool = False
-    """Have the generator minimise log(1 − D), as the chapter writes it. That saturates when the critic is ahead."""
+    """Have G minimise log(1 − D), as the chapter writes it. Its gradient vanishes when D rejects the fakes."""
 
 
-def _dense(width: int) -> dict[str, Any]:
+def _dense_networks(width: int) -> dict[str, Any]:
+    """Return the settings of a generator and a discriminator with two dense layers each."""
     return {network: {"layers": "dense", "width": width, "levels": 2} for network in ("generator", "critic")}
 
 
 class Gan(OneModality[GanConfig]):
-    summary = "Draws images with fully connected networks."
+    """A generator and a discriminator, both fully connected by default."""
+
+    summary = "Generates images with fully connected networks."
     schema = GanConfig
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "paper": {**PAPER, "size": 32, **_dense(1024)},
-        "small": {**SMALL_CRITIC, **_dense(256), "batch_size": 32, "steps": 6000, "lr": 2e-4, "ema": 0.998},
+        "paper": {**PAPER, "size": 32, **_dense_networks(1024)},
+        "small": {
+            **SMALL_ADVERSARIAL,
+            **_dense_networks(256),
+            "batch_size": 32,
+            "steps": 6000,
+            "lr": 2e-4,
+            "ema": 0.998,
+        },
     }
 
     def __init__(self, config: GanConfig, task: Task) -> None:
@@ -41,20 +63,24 @@ class Gan(OneModality[GanConfig]):
 
     def discriminator_terms(self, x: Tensor) -> Terms:
         with torch.no_grad():
-            fake = self.fake(self.noise(x), x)
-        return {"critic": summed_bce([self.critic(x)], [self.critic(fake)])}
+            fake = self.generate(self.sample_prior(x), x)
+        return {"critic": summed_bce(ones=[self.critic(x)], zeros=[self.critic(fake)])}
 
     def generator_terms(self, x: Tensor) -> Terms:
-        logits = self.critic(self.fake(self.noise(x), x))
-        return {"adversarial": -nonsaturating_g_loss(-logits) if self.config.minimax else nonsaturating_g_loss(logits)}
+        fake_logits = self.critic(self.generate(self.sample_prior(x), x))
+        if self.config.minimax:
+            return {"adversarial": -bce_as_zero(fake_logits)}
+        return {"adversarial": nonsaturating_g_loss(fake_logits)}
 
     def phases(self) -> Sequence[Phase[Tensor]]:
         return Phase(("critic",), self.discriminator_terms), Phase(("decoder",), self.generator_terms)
 
 
 class DcGan(Gan):
-    summary = "Draws images with convolutions alone."
+    """The same objective with strided convolutions, batch norm and a uniform prior."""
+
+    summary = "Generates images with convolutional networks."
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "paper": {**PAPER, "batch_size": 128, "prior": "uniform", "generator": {"width": 128}},
-        "small": {**SMALL_CRITIC, "prior": "uniform"},
+        "small": {**SMALL_ADVERSARIAL, "prior": "uniform"},
     }

@@ -1,4 +1,13 @@
-"""StackGAN (Zhang et al., 2017): one GAN draws a small image, and then a second is trained to enlarge it four times."""
+"""StackGAN (Zhang et al., 2017): two conditional GANs, trained one after the other.
+
+Stage I generates a small image from noise and a condition. It is then frozen, and Stage II learns to enlarge that image
+four times. Each stage has its own conditioning augmentation, which maps the condition to a Gaussian q. The generator
+gets a sample of q, and the discriminator its mean c. With c' the mean for another image, each stage minimises
+
+    D:  critic      = −log D(x, c) + ½ (−log(1 − D(x, c')) − log(1 − D(fake, c)))
+    G:  adversarial = −log D(fake, c)
+        kl          = KL(q ‖ N(0, I)), averaged over the dimensions
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -9,20 +18,33 @@ from torch import Tensor
 
 from ...data.loader import BatchSpec
 from ...networks.generators import Generator
-from ...networks.stacked import FirstStage, SecondStage, TwoStages
+from ...networks.latent import Discriminator
+from ...networks.stacked import DOUBLINGS, ConditioningAugmentation, FirstStage, SecondStage, TwoStages
 from ...settings import merge
 from ..base import Phase, Task, Terms
-from ..losses import nonsaturating_g_loss, summed_bce
-from .conditional import PAPER_STACKED, SMALL_STACKED, Conditional, ConditionalConfig, Given, augmentation_kl
+from ..losses import bce_as_one, nonsaturating_g_loss, summed_bce
+from .conditional import (
+    PAPER_STACKED,
+    SMALL_STACKED,
+    ConditionalConfig,
+    ConditionalGan,
+    ConditionedBatch,
+    augmentation_kl,
+    mismatched,
+)
 
 
 class StackGanConfig(ConditionalConfig):
+    """The settings of `stackgan`."""
+
     first_share: float = Field(0.5, gt=0, lt=1)
     """The share of steps that train the first stage."""
 
 
-class StackGan(Conditional[StackGanConfig]):
-    summary = "Draws images given a class histogram or an embedding, in two stages."
+class StackGan(ConditionalGan[StackGanConfig]):
+    """The generators are `first` and `second`, and their discriminators `first_critic` and `second_critic`."""
+
+    summary = "Generates images given a class histogram or an embedding, in two stages."
     schema = StackGanConfig
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "paper": PAPER_STACKED,
@@ -31,49 +53,58 @@ class StackGan(Conditional[StackGanConfig]):
 
     def __init__(self, config: StackGanConfig, task: Task) -> None:
         super().__init__(config, task)
-        shape, widths = self.shape("stackgan"), (self.given.encoded_channels, self.kind.encoded_channels)
-        self.first, self.second = FirstStage(shape, *widths), SecondStage(shape, *widths)
-        self.first_critic, self.second_critic = self.new_discriminator(2), self.new_discriminator(0)
-        self.generator = Generator(shape, self.given, self.kind, TwoStages(self.first, self.second))
+        shape = self.generator_config("stackgan")
+        self.first = FirstStage(shape, self.source.encoded_channels, self.target.encoded_channels)
+        self.second = SecondStage(shape, self.source.encoded_channels, self.target.encoded_channels)
+        self.first_critic = self.new_discriminator(halvings=DOUBLINGS)
+        self.second_critic = self.new_discriminator(halvings=0)
+        self.generator = Generator(shape, self.source, self.target, TwoStages(self.first, self.second))
 
-    def _stage(self, g: Given) -> tuple[Any, Any, Tensor]:
-        """The step's generator and critic, and their real images."""
-        return (
-            (self.first, self.first_critic, g.shrunk(2))
-            if g.stage == "first"
-            else (self.second, self.second_critic, g.real)
-        )
+    def _networks_of(self, stage: str) -> tuple[ConditioningAugmentation, Discriminator]:
+        """Return a stage's conditioning augmentation and discriminator."""
+        if stage == "first":
+            return self.first.augmentation, self.first_critic
+        return self.second.augmentation, self.second_critic
 
-    def _fake(self, g: Given) -> Tensor:
-        self.first.train(g.stage == "first")  # Its statistics must stay as they are, too.
-        with torch.set_grad_enabled(torch.is_grad_enabled() and g.stage == "first"):
-            image = self.first(g.z, g.condition)
-        return self.kind.activate(image if g.stage == "first" else self.second(image, g.condition))
-
-    def discriminator_terms(self, g: Given) -> Terms:
-        generator, critic, real = self._stage(g)
+    def _generate(self, batch: ConditionedBatch) -> Tensor:
+        """Return the images of the stage that is being trained."""
+        if batch.stage == "first":
+            self.first.train()
+            return self.target.activate(self.first(batch.z, batch.condition))
+        self.first.eval()  # Its batch norm statistics are frozen along with its weights.
         with torch.no_grad():
-            fake, (mean, _) = self._fake(g), generator.augmentation.moments(g.condition)
-        features = critic.trunk(real)[-1]
-        wrong = summed_bce([], [critic.judge(features, mean.roll(1, 0)), critic(fake, mean)])
-        return {"critic": nonsaturating_g_loss(critic.judge(features, mean)) + wrong / 2}
+            small_image = self.first(batch.z, batch.condition)
+        return self.target.activate(self.second(small_image, batch.condition))
 
-    def generator_terms(self, g: Given) -> Terms:
-        generator, critic, _ = self._stage(g)
-        mean, _ = generator.augmentation.moments(g.condition)
+    def discriminator_terms(self, batch: ConditionedBatch) -> Terms:
+        augmentation, discriminator = self._networks_of(batch.stage)
+        real = batch.downsampled_real(DOUBLINGS) if batch.stage == "first" else batch.real
+        with torch.no_grad():
+            fake = self._generate(batch)
+            condition_mean, _ = augmentation.moments(batch.condition)
+        real_features = discriminator.features(real)
+        mismatched_logits = discriminator.logits(real_features, mismatched(condition_mean))
+        fake_logits = discriminator(fake, condition_mean)
+        matched_logits = discriminator.logits(real_features, condition_mean)
+        return {"critic": bce_as_one(matched_logits) + summed_bce(zeros=[mismatched_logits, fake_logits]) / 2}
+
+    def generator_terms(self, batch: ConditionedBatch) -> Terms:
+        augmentation, discriminator = self._networks_of(batch.stage)
+        condition_mean, _ = augmentation.moments(batch.condition)
+        fake_logits = discriminator(self._generate(batch), condition_mean.detach())
         return {
-            "adversarial": nonsaturating_g_loss(critic(self._fake(g), mean.detach())),
-            "kl": augmentation_kl(generator.augmentation, g.condition),
+            "adversarial": nonsaturating_g_loss(fake_logits),
+            "kl": augmentation_kl(augmentation, batch.condition),
         }
 
-    def phases(self) -> Sequence[Phase[Given]]:
-        return [
-            Phase((network,), terms, (stage,))
-            for stage in ("first", "second")
-            for network, terms in ((f"{stage}_critic", self.discriminator_terms), (stage, self.generator_terms))
-        ]
+    def phases(self) -> Sequence[Phase[ConditionedBatch]]:
+        return (
+            Phase(("first_critic",), self.discriminator_terms, stages=("first",)),
+            Phase(("first",), self.generator_terms, stages=("first",)),
+            Phase(("second_critic",), self.discriminator_terms, stages=("second",)),
+            Phase(("second",), self.generator_terms, stages=("second",)),
+        )
 
     def needs(self, step: int) -> BatchSpec:
-        return BatchSpec(
-            paired=True, unpaired=False, stage="first" if step < self.config.first_share * self.steps else "second"
-        )
+        stage = "first" if step < self.config.first_share * self.steps else "second"
+        return BatchSpec(paired=True, unpaired=False, stage=stage)

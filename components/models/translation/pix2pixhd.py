@@ -1,4 +1,15 @@
-"""pix2pixHD (Wang et al., 2018): a global generator and a local enhancer, three critics, and feature matching."""
+"""pix2pixHD (Wang et al., 2018): a coarse-to-fine generator, multi-scale discriminators and feature matching.
+
+The conditional discriminators Dk see the images at full, half and quarter size. Each step updates G and then them:
+
+    G:   adversarial      = sum over k of (Dk(G(x), x) − 1)²
+         feature_matching = mean over k of the L1 between Dk's features of (G(x), x) and (y, x), summed over its layers
+         perceptual       = VGG loss of G(x) against y
+         paired           = |G(x) − y|, which the paper does not have
+    Dk:  critic           = sum over k of ½ ((Dk(y, x) − 1)² + Dk(G(x), x)²)
+
+Training has three stages: the global generator alone at half size, then the local enhancer alone, and then both.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
@@ -12,18 +23,21 @@ from ...backbones.pretrained import Vgg
 from ...backbones.weights import VGGS
 from ...data.loader import BatchSpec
 from ...networks.generators import Generator
-from ...networks.halves import EnhancedConfig
 from ...networks.layers import initialise
 from ...networks.patchgan import PatchGan, PatchGanConfig
+from ...networks.pix2pixhd import EnhancedConfig
 from ..base import Batch, Model, Phase, Route, Task, Terms
-from ..config import Lambdas, WithVgg
+from ..config import Lambdas
 from ..losses import lsgan_d_loss, lsgan_g_loss, perceptual, sum_terms
+from ..pretrained_config import WithVgg
 from .base import SMALL_RESNET, SMALL_TRAINING, TwoModalities
 
 _SCALES = 3
 
 
 class HdLambdas(Lambdas):
+    """The weights of the generator's terms."""
+
     adversarial: NonNegativeFloat = 1
     feature_matching: NonNegativeFloat = 10
     perceptual: NonNegativeFloat = 0
@@ -32,13 +46,15 @@ class HdLambdas(Lambdas):
 
 
 class HdConfig(TwoModalities, WithVgg):
+    """The settings of `pix2pixhd`."""
+
     generator: EnhancedConfig = EnhancedConfig(levels=4)
     critic: PatchGanConfig = PatchGanConfig()
     lambdas: HdLambdas = HdLambdas()
     coarse_share: float = Field(0.45, ge=0, lt=1)
     """The first share of steps, which trains the global generator alone, at half size."""
     enhancer_share: float = Field(0.05, ge=0, lt=1)
-    """The next, which trains the enhancer alone. The rest trains both."""
+    """The next share, which trains the local enhancer alone. The remaining steps train both."""
 
     @model_validator(mode="after")
     def _check_shape(self) -> Self:
@@ -47,16 +63,22 @@ class HdConfig(TwoModalities, WithVgg):
         return self
 
 
-class Scaled(NamedTuple):
-    """The images of a step, which are already halved `halvings` times."""
+class ScaledPairs(NamedTuple):
+    """A batch of pairs and the translation of x, each (N, C, H, W) at the size that the stage trains at."""
 
     x: Tensor
     y: Tensor
     fake_y: Tensor
     halvings: int
+    """How many times their height and width have been halved: 1 in the `coarse` stage, and otherwise 0."""
 
 
-class Pix2PixHd(Model[HdConfig, Scaled]):
+class Pix2PixHd(Model[HdConfig, ScaledPairs]):
+    """`to_y` is the whole generator, and `coarse` and `enhancer` are its two parts.
+
+    `coarse_head` is the global generator's own output layer, which only the first stage uses.
+    """
+
     summary = "One direction from pairs, for large images."
     pair_use = "needed"
     schema = HdConfig
@@ -85,61 +107,85 @@ class Pix2PixHd(Model[HdConfig, Scaled]):
         task.check_pairs(config.model)
         task.check_crop("generator", config.generator.smallest, config.generator.multiple)
         task.check_crop("critic", config.critic.smallest * 2 ** (_SCALES - 1))
-        self.x, self.y = task.modalities.values()
-        whole: Any = Generator(config.generator, self.x, self.y)
-        self.coarse, self.enhancer = whole.body.coarse, whole.body.enhancer
-        self.coarse_head = initialise(config.generator.last(self.y.encoded_channels))
-        self.critics = nn.ModuleList(
-            PatchGan(config.critic, self.y.encoded_channels + self.x.encoded_channels) for _ in range(_SCALES)
-        )
-        self.to_y = whole
+        self.x_name, self.y_name = config.modalities
+        self.x_modality, self.y_modality = task.modalities.values()
+
+        generator: Any = Generator(config.generator, self.x_modality, self.y_modality)
+        self.coarse = generator.body.coarse
+        self.enhancer = generator.body.enhancer
+        self.coarse_head = initialise(config.generator.output_layer(self.y_modality.encoded_channels))
+        pair_channels = self.x_modality.encoded_channels + self.y_modality.encoded_channels
+        self.critics = nn.ModuleList(PatchGan(config.critic, pair_channels) for _ in range(_SCALES))
+        self.to_y = generator
         if config.lambdas.perceptual:
             self.vgg = Vgg(VGGS[config.vgg], position=0)
 
-    def forward(self, batch: Batch) -> Scaled:
-        x, y = (batch.paired[name] for name in self.config.modalities)
-        if batch.stage != "coarse":
-            return Scaled(x, y, self.y.with_holes(self.to_y(x), y), 0)
-        x, y = F.avg_pool2d(x, 2), F.interpolate(y, scale_factor=0.5, mode=self.y.interpolation)
-        return Scaled(x, y, self.y.with_holes(self.y.activate(self.coarse_head(self.coarse(x))), y), 1)
+    def forward(self, batch: Batch) -> ScaledPairs:
+        x, y = batch.paired[self.x_name], batch.paired[self.y_name]
+        if batch.stage == "coarse":
+            halvings = 1
+            x = F.avg_pool2d(x, 2)
+            y = F.interpolate(y, scale_factor=0.5, mode=self.y_modality.interpolation)
+            fake_y = self.y_modality.activate(self.coarse_head(self.coarse(x)))
+        else:
+            halvings = 0
+            fake_y = self.to_y(x)
+        return ScaledPairs(x, y, self.y_modality.with_holes(fake_y, y), halvings)
 
-    def _pyramid(self, s: Scaled, fake_y: Tensor) -> Iterator[tuple[Any, Tensor, Tensor]]:
-        """Each critic always sees the same size."""
-        real, fake = torch.cat([s.y, s.x], 1), torch.cat([fake_y, s.x], 1)
-        for critic in list(self.critics)[s.halvings :]:
-            yield critic, real, fake
-            real, fake = F.avg_pool2d(real, 2), F.avg_pool2d(fake, 2)
+    def _pyramid(self, images: ScaledPairs, fake_y: Tensor) -> Iterator[tuple[Any, Tensor, Tensor]]:
+        """Yield each discriminator with its real and fake input, from the largest scale to the smallest.
 
-    def generator_terms(self, s: Scaled) -> Terms:
+        A discriminator sees the same size in every stage, so half-size images skip the first.
+        """
+        real = torch.cat([images.y, images.x], 1)
+        fake = torch.cat([fake_y, images.x], 1)
+        for scale in range(images.halvings, _SCALES):
+            yield self.critics[scale], real, fake
+            real = F.avg_pool2d(real, 2)
+            fake = F.avg_pool2d(fake, 2)
+
+    def generator_terms(self, images: ScaledPairs) -> Terms:
+        scale_count = _SCALES - images.halvings
         terms = []
-        for critic, real, fake in self._pyramid(s, s.fake_y):
-            *ours, scores = critic.features(fake)
+        for discriminator, real, fake in self._pyramid(images, images.fake_y):
+            fake_features, fake_scores = discriminator.features_and_scores(fake)
             with torch.no_grad():
-                *theirs, _ = critic.features(real)
-            gaps = [F.l1_loss(a, b) / (_SCALES - s.halvings) for a, b in zip(ours, theirs, strict=True)]
-            terms += [{"adversarial": lsgan_g_loss(scores)}, *({"feature_matching": gap} for gap in gaps)]
+                real_features, _ = discriminator.features_and_scores(real)
+            terms.append({"adversarial": lsgan_g_loss(fake_scores)})
+            for of_fake, of_real in zip(fake_features, real_features, strict=True):
+                terms.append({"feature_matching": F.l1_loss(of_fake, of_real) / scale_count})
         if self.lambdas["perceptual"]:
-            terms.append({"perceptual": perceptual(self.vgg, self.y.rgb(s.fake_y), self.y.rgb(s.y))})
+            fake_rgb = self.y_modality.rgb(images.fake_y)
+            real_rgb = self.y_modality.rgb(images.y)
+            terms.append({"perceptual": perceptual(self.vgg, fake_rgb, real_rgb)})
         if self.lambdas["paired"]:
-            terms.append({"paired": self.y.distance(s.fake_y, s.y)})
+            terms.append({"paired": self.y_modality.distance(images.fake_y, images.y)})
         return sum_terms(terms)
 
-    def discriminator_terms(self, s: Scaled) -> Terms:
-        pyramid = self._pyramid(s, s.fake_y.detach())
-        return sum_terms({"critic": lsgan_d_loss(*self.at_once(critic, real, fake))} for critic, real, fake in pyramid)
+    def discriminator_terms(self, images: ScaledPairs) -> Terms:
+        terms = []
+        for discriminator, real, fake in self._pyramid(images, images.fake_y.detach()):
+            real_scores, fake_scores = self.at_once(discriminator, real, fake)
+            terms.append({"critic": lsgan_d_loss(real_scores, fake_scores)})
+        return sum_terms(terms)
 
-    def phases(self) -> Sequence[Phase[Scaled]]:
+    def phases(self) -> Sequence[Phase[ScaledPairs]]:
         return (
-            Phase(("coarse", "coarse_head"), self.generator_terms, ("coarse",)),
-            Phase(("enhancer",), self.generator_terms, ("enhancer",)),
-            Phase(("coarse", "enhancer"), self.generator_terms, ("both",)),
+            Phase(("coarse", "coarse_head"), self.generator_terms, stages=("coarse",)),
+            Phase(("enhancer",), self.generator_terms, stages=("enhancer",)),
+            Phase(("coarse", "enhancer"), self.generator_terms, stages=("both",)),
             Phase(("critics",), self.discriminator_terms, partial=True),
         )
 
     def routes(self) -> Sequence[Route]:
-        return [Route(self.config.modalities[0], self.config.modalities[1], "to_y")]
+        return [Route(self.x_name, self.y_name, "to_y")]
 
     def needs(self, step: int) -> BatchSpec:
-        past = step / self.steps - self.config.coarse_share
-        stage = "coarse" if past < 0 else "enhancer" if past < self.config.enhancer_share else "both"
+        share_past_coarse = step / self.steps - self.config.coarse_share
+        if share_past_coarse < 0:
+            stage = "coarse"
+        elif share_past_coarse < self.config.enhancer_share:
+            stage = "enhancer"
+        else:
+            stage = "both"
         return BatchSpec(paired=True, unpaired=False, stage=stage)

@@ -12,7 +12,7 @@ from fewpair.components.models.base import Batch, Task
 from fewpair.components.models.table import MODELS, resolve
 from tests.support import TINY, load_steps, tiny_model, tiny_training
 
-CRITICS = {"D1": "critic_y", "D2": "critic_x", "D3": "conditional_x", "D4": "conditional_y"}
+DISCRIMINATORS = {"D1": "critic_y", "D2": "critic_x", "D3": "conditional_x", "D4": "conditional_y"}
 
 
 def on_images(name="hybrid", pairs=50, scenes=2975, **settings):
@@ -47,35 +47,35 @@ def test_the_paper_networks_have_the_published_sizes():
     assert (count(pix2pix.to_y), count(pix2pix.critic)) == (54_413_955, 2_768_705)
 
 
-def watch(model):
+def record_inputs(model):
     seen = defaultdict(list)
-    for name, attribute in CRITICS.items():
+    for name, attribute in DISCRIMINATORS.items():
         layers = model.get_submodule(attribute).layers
         layers.register_forward_pre_hook(lambda _, inputs, name=name: seen[name].append(inputs[0]))
     return seen
 
 
-def table(paired, x, y, to_y, to_x):
-    """Each critic's real and fake input."""
+def expected_inputs(paired, x, y, to_y, to_x):
+    """Each discriminator's real and fake input."""
     fake_y, fake_x = to_y(x), to_x(y)
-    back_x, back_y = to_x(fake_y), to_y(fake_x)
+    reconstructed_x, reconstructed_y = to_x(fake_y), to_y(fake_x)
     rows = {"D1": ([y], [fake_y]), "D2": ([x], [fake_x])}
     if paired:
         rows |= {"D3": ([x, y], [fake_x, y]), "D4": ([y, x], [fake_y, x])}
     else:
-        rows |= {"D3": ([x, fake_y], [back_x, fake_y]), "D4": ([y, fake_x], [back_y, fake_x])}
+        rows |= {"D3": ([x, fake_y], [reconstructed_x, fake_y]), "D4": ([y, fake_x], [reconstructed_y, fake_x])}
     return {name: [torch.cat(parts, 1) for parts in row] for name, row in rows.items()}
 
 
-def test_each_critic_gets_exactly_its_inputs_in_a_real_step(shards):
+def test_each_discriminator_gets_exactly_its_inputs_in_a_real_step(shards):
     """First the fake, for the generators; then the real and the fake, detached, from before the generators' update."""
     training = tiny_training(shards, pairs=4, encoding="palette")
-    model, seen, kinds = training.model, watch(training.model), []
+    model, seen, kinds = training.model, record_inputs(training.model), []
     training.step.set_rates(0)
     for step_data in load_steps(training, 2):
         paired, unpaired, *_ = training.step.batch(step_data)
         scenes = paired or unpaired
-        expected = table(bool(paired), scenes["photo"], scenes["labels"], model.to_y, model.to_x)
+        expected = expected_inputs(bool(paired), scenes["photo"], scenes["labels"], model.to_y, model.to_x)
         kinds.append(bool(paired))
         seen.clear()
         training.step(step_data)
@@ -85,16 +85,18 @@ def test_each_critic_gets_exactly_its_inputs_in_a_real_step(shards):
     assert kinds == [True, False]
 
 
-@pytest.mark.parametrize(("conditional_pool", "pooled"), [(0, {"D1", "D2"}), (2, set(CRITICS))])
-def test_which_critics_draw_on_a_pool(conditional_pool, pooled):
+@pytest.mark.parametrize(("conditional_pool", "pooled"), [(0, {"D1", "D2"}), (2, set(DISCRIMINATORS))])
+def test_which_discriminators_use_a_pool(conditional_pool, pooled):
     model = small(pool=2, conditional_pool=conditional_pool)
-    seen, differed = watch(model), set()
+    seen, differed = record_inputs(model), set()
     for _ in range(8):
         x, y = torch.rand(2, 2, 3, 16, 16)
         cycle = model(batch(True, x, y))
         model.discriminator_terms(cycle), model.conditional_terms(cycle)
-        expected = table(True, x, y, model.to_y, model.to_x)
-        differed |= {name for name in CRITICS if not torch.allclose(seen[name][-1][2:], expected[name][1], atol=1e-5)}
+        expected = expected_inputs(True, x, y, model.to_y, model.to_x)
+        differed |= {
+            name for name in DISCRIMINATORS if not torch.allclose(seen[name][-1][2:], expected[name][1], atol=1e-5)
+        }
     assert differed == pooled
 
 
@@ -102,17 +104,17 @@ def loss(model, scenes):
     return sum(model.lambdas[name] * term for name, term in model.generator_terms(model(scenes)).items()).item()
 
 
-def test_the_pairing_reaches_the_papers_objective_through_the_conditional_critics_alone():
+def test_the_pairing_reaches_the_papers_objective_through_the_conditional_discriminators_alone():
     model, (x, y) = small(), images()
 
     def losses(paired, y):
-        critics = sum(model.conditional_terms(model(batch(paired, x, y))).values())
-        return loss(model, batch(paired, x, y)), critics.item()
+        conditional = sum(model.conditional_terms(model(batch(paired, x, y))).values())
+        return loss(model, batch(paired, x, y)), conditional.item()
 
     assert losses(False, y) == pytest.approx(losses(False, y.flip(0)), rel=1e-6)
-    (generators, critics), (generators_shuffled, critics_shuffled) = losses(True, y), losses(True, y.flip(0))
+    (generators, conditional), (generators_shuffled, conditional_shuffled) = losses(True, y), losses(True, y.flip(0))
     assert generators == pytest.approx(generators_shuffled, rel=1e-6)
-    assert critics != pytest.approx(critics_shuffled, rel=1e-4)
+    assert conditional != pytest.approx(conditional_shuffled, rel=1e-4)
 
 
 def test_the_papers_objective_has_no_direct_loss_and_pairs_replace_the_adversarial_cycle():
@@ -171,7 +173,7 @@ def test_it_trains_with_no_pairs_and_with_nothing_else(shards, preset, settings,
 
 def test_identity_needs_equal_channels(shards):
     assert tiny_model(shards).lambdas["identity"] == 0
-    assert tiny_model(shards, lambdas={"identity": 5}).y.encoding == "palette"
+    assert tiny_model(shards, lambdas={"identity": 5}).y_modality.encoding == "palette"
     with pytest.raises(UserError, match="equal channels"):
         tiny_model(shards, lambdas={"identity": 5}, encoding="onehot")
 

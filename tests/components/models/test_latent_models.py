@@ -47,7 +47,7 @@ def test_the_vae_has_an_analytic_kl_and_reconstruction_trains_its_variance():
     assert of_head.all()
 
 
-def test_the_critic_of_a_gan_learns_the_log_ratio_of_the_densities():
+def test_the_discriminator_of_a_gan_learns_the_log_ratio_of_the_densities():
     model = toy("gan")
     model.decoder = Function(lambda z: column(z + 1))
     fit(model.critic, lambda: model.discriminator_terms(column(torch.randn(512))), 200, 5e-3)
@@ -66,7 +66,7 @@ def test_only_the_minimax_loss_saturates(minimax, slope):
 def test_dcgan_has_the_published_networks():
     config = resolve({"model": "dcgan", "preset": "paper", "modalities": ["x"]})
     model = MODELS["dcgan"](config, Task({"x": Image()}, (64, 64), (64, 64), Selection([0], {})))
-    z = model.noise(torch.empty(2))
+    z = model.sample_prior(torch.empty(2))
     body, images = model.decoder.body, model.decoder(z)
     assert (z.shape, body[:2](z).shape, images.shape) == ((2, 100), (2, 1024, 4, 4), (2, 3, 64, 64))
     assert max(z.abs().max(), images.abs().max()) <= 1
@@ -103,8 +103,8 @@ def test_the_codes_of_an_aae_follow_a_prior_that_can_only_be_sampled():
     assert off_the_ring() < off_the_ring(adversarial=0) / 2
 
 
-def test_the_critic_of_avb_estimates_the_kl_of_each_image():
-    """All codes together have a KL of about 0.2, which is all that a critic blind to the image could find."""
+def test_the_discriminator_of_avb_estimates_the_kl_of_each_image():
+    """All codes together have a KL of about 0.2, which is all that a discriminator without the image could find."""
     model, x = toy("avb"), column(torch.tensor([-1.0, 1.0]).repeat(256))
     shift = torch.zeros((), requires_grad=True)
     model.encoder = Function(lambda x: x[:, 0, 0, :1] * (1 + shift) + 0.5 * torch.randn(len(x), 1))
@@ -126,14 +126,14 @@ def test_an_encoder_is_learnt_with_no_reconstruction(name):
 
 
 @pytest.mark.parametrize(("sign", "low", "high"), [(1, 1.3, 1.5), (-1, 0, 0.7)])
-def test_the_critic_of_bigan_tells_joint_distributions_apart(sign, low, high):
+def test_the_discriminator_of_bigan_tells_joint_distributions_apart(sign, low, high):
     model = toy("bigan")
     model.decoder, model.encoder = Function(lambda z: column(2 * z)), Function(lambda x: sign * x[:, 0, 0, :1] / 2)
     fit(model.critic, lambda: model.discriminator_terms(column(2 * torch.randn(256))), 80, 3e-3)
     assert low < model.discriminator_terms(column(2 * torch.randn(2000)))["critic"] < high
 
 
-def test_cogan_ties_early_generator_layers_and_late_critic_layers():
+def test_cogan_ties_early_generator_layers_and_late_discriminator_layers():
     model = on_toy_images("cogan", 16, modalities=["x", "y"])
     for tied in (model, copy.deepcopy(model)):
         (first, second), (one, other) = (generator.body for generator in tied.generators), tied.critics

@@ -10,7 +10,7 @@ from fewpair.components.networks.patchgan import PatchGan, PatchGanConfig
 from fewpair.components.networks.unet import UNetConfig
 
 
-def test_the_patch_critic_sees_70_pixels_and_gives_30_by_30():
+def test_the_patch_discriminator_sees_70_pixels_and_gives_30_by_30():
     image = torch.randn(1, 3, 256, 256, requires_grad=True)
     scores = PatchGan(PatchGanConfig(width=8, norm="none"), 3)(image)
     scores[0, 0, 15, 15].backward()
