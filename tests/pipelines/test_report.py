@@ -12,6 +12,7 @@ from fewpair.components.data.shards import Manifest
 from fewpair.pipelines.settings.workspace import Workspace
 from fewpair.pipelines.stages.report.finding import Point, Run, finding, halfway_share
 from fewpair.pipelines.stages.report.page import run_report
+from fewpair.pipelines.stages.report.titles import route_title
 from tests.pipelines.support import make_workspace
 from tests.support import TINY
 
@@ -91,6 +92,14 @@ def test_a_flat_end_under_a_decaying_rate_is_not_taken_for_convergence():
     assert halfway_share(curve([0.3, 0.59, 0.6, 0.6], decay=0), "a", "miou") > 0.98
     assert halfway_share(curve([0.4, 0.2], decay=0, key="val/a/rel"), "a", "rel") == 0.5
     assert halfway_share(curve([0.6, 0.6], decay=0.5), "a", "miou") is None
+
+
+@pytest.mark.parametrize(
+    ("route", "title"),
+    [("a_to_b_to_c", "a_to_b → c"), ("c_to_a_to_b", "c → a_to_b"), ("noise_to_a_to_b", "noise → a_to_b")],
+)
+def test_a_routes_title_keeps_the_modalities_names_whole(route, title):
+    assert route_title(route, ["c", "a_to_b"]) == title
 
 
 ROUTE = "labels_to_photo"

@@ -21,6 +21,13 @@ def test_labels_survive_encoding(count, encoding):
     assert np.array_equal(modality.to_picture(decoded[0]).pixels, pixels)
 
 
+def test_only_onehot_labels_have_a_confidence():
+    probabilities = torch.tensor([[0.2, 0.6], [0.7, 0.1], [0.1, 0.3]]).view(1, 3, 1, 2)
+    assert torch.equal(labels(3).confidence(probabilities), torch.tensor([0.7, 0.6]).view(1, 1, 1, 2))
+    assert labels(3, encoding="palette").confidence(probabilities) is None
+    assert Image().confidence(probabilities) is None
+
+
 def test_uniform_scores_cost_log_k_and_unlabelled_pixels_nothing():
     modality = labels(4)
     logits = torch.zeros(1, 4, 1, 4, requires_grad=True)
@@ -32,7 +39,7 @@ def test_uniform_scores_cost_log_k_and_unlabelled_pixels_nothing():
 
 
 @pytest.mark.parametrize(("modality", "hole"), [(labels(3), -1), (Depth(near=1, far=9), 0)])
-def test_a_scene_of_holes_gives_no_loss_and_nothing_for_a_critic_to_see(modality, hole):
+def test_a_scene_of_holes_gives_no_loss_and_nothing_for_a_discriminator_to_see(modality, hole):
     target = modality.encode(torch.full((1, 1, 2, 2), hole))
     prediction = modality.activate(torch.randn_like(target))
     assert modality.distance(prediction, target) == 0
