@@ -140,6 +140,8 @@ class RunConfig(Settings):
         for key, name in named:
             if name is not None and name not in self.modalities:
                 raise ValueError(f"`{key}` has an {unknown('modality', name, self.modalities)}")
+        if self.source is not None and self.source == self.target and len(self.modalities) > 1:
+            raise ValueError(f"`from` and `to` both name '{self.source}', and a route needs two different modalities")
         if not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError("`betas` must be at least 0 and below 1")
         _check_bounds(self.model_dump())

@@ -40,6 +40,7 @@ class Muon(torch.optim.Optimizer):
     """Muon: each weight matrix or convolution kernel moves along its orthogonalised Nesterov momentum.
 
     Biases and thin layers take AdamW's step instead.
+    PyTorch's Muon takes no convolutions. timm's scores no better, is slower, and keeps state that is not tensors.
     """
 
     def __init__(self, groups: Groups, betas: tuple[float, float], weight_decay: float, bf16: bool) -> None:

@@ -6,7 +6,8 @@ Besides the settings here, it has those that all models share, in `RunConfig`. T
 - `unpaired`: how the training scenes feed the two streams of unpaired images, one stream for each modality. With
   `disjoint`, the default, a scene that has both modalities goes into only one stream, so the streams hide no pairs.
   With `both` it goes into both. With `none`, or if a stream would be empty, the stream repeats the pairs' images.
-- `from` and `to`: the one route to train. Unset, both are trained.
+- `from` and `to`: the one route to validate and save. The reverse is trained only if that route needs it. Unset,
+  both routes are trained and saved.
 """
 
 from typing import Any
@@ -31,7 +32,7 @@ class TandemLambdas(Lambdas):
     pixel: NonNegativeFloat = 1
     """Synthesis: L1 to the real image, in pixels and in the differences between neighbouring pixels."""
     perceptual: NonNegativeFloat = 4
-    """Synthesis: L1 to the real image, in the fixed features that the discriminator takes."""
+    """Synthesis: L1 to the real image, in four scales of fixed features. The discriminator takes the coarser three."""
     adversarial: NonNegativeFloat = 0.3
     """Synthesis, and both networks if there are no pairs: the non-saturating GAN loss."""
     readback: NonNegativeFloat = 0.5
@@ -49,15 +50,17 @@ class TandemConfig(TwoModalities, WithBackbones):
 
     lambdas: TandemLambdas = TandemLambdas()
     generator: PyramidShape = PyramidShape()
-    """The size of each route's U-Net, whether it does prediction or synthesis."""
+    """The size of each route's U-Net: its first level's channels (`width`), how often it halves the image (`levels`),
+    and the residual blocks at each level (`blocks`). A network with a backbone always has two levels."""
     critic: ProjectedConfig = ProjectedConfig()
-    """The size of the discriminator. Settings and logs call it "critic"; it is no Wasserstein critic."""
+    """The discriminator's hidden channels (`width`). Settings and logs call it "critic"; it is no Wasserstein critic."""
     backbones: bool = True
     """Whether to use pretrained networks: the `backbone` for prediction, and a ResNet for the synthesis losses.
     Without them, prediction takes only the image, and the synthesis losses use patches of pixels as features."""
     balance: bool = True
-    """Whether to counter class imbalance. In the synthesis losses, pixels of the input's rare classes then weigh more.
-    Pseudo-labels are adjusted so that their classes are as frequent as in the real label maps."""
+    """Whether to counter class imbalance, in two ways. Pseudo-labels are adjusted so that their classes are as frequent
+    as in the real label maps. And if a synthesis network's input is labels, its per-pixel L1, perceptual and GAN losses
+    weigh each pixel by the inverse square root of its class's area in the scene."""
 
     def pretrained(self) -> list[str]:
         """Return the names of the pretrained weights to download."""

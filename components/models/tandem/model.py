@@ -11,7 +11,6 @@ from torch import nn
 
 from ...backbones.frozen import FrozenBackbone, load_pretrained_backbone
 from ...data.loader import PAIRED, UNPAIRED, BatchSpec
-from ...errors import UserError
 from ...networks import projected
 from ...networks.generators import Generator
 from ...networks.pyramid import PyramidConfig
@@ -45,28 +44,29 @@ class Tandem(Model[TandemConfig, StepOutput]):
     """
 
     summary = "Both directions, from any mix of pairs and unpaired images, on pretrained features. Start here."
-    pair_use = "optional"
+    pair_use = "optional"  # It uses pairs if the run has any, and also trains with none.
     schema = TandemConfig
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
 
     def __init__(self, config: TandemConfig, task: Task) -> None:
         """`task` describes the run's data: its modalities, its image size, and which scenes are paired."""
         super().__init__(config, task)
-        task.check_unpaired()
+        task.check_unpaired()  # Each modality needs some images, paired or not.
+        # The crop's sides must survive the U-Net's halvings, and those of the discriminator's feature extractor.
         task.check_crop("generator", config.generator.smallest, config.generator.multiple)
-        task.check_multiple(config.model, projected.MULTIPLE)
+        task.check_multiple("tandem", projected.MULTIPLE)
+        # `task.selection` lists the indices of the scenes that are pairs, and of those in each unpaired stream.
         self._has_pairs = bool(task.selection.pairs)
 
         x, y = config.modalities
         both_routes = [Route(x, y, "to_y"), Route(y, x, "to_x")]
         self._asked_routes = [route for route in both_routes if config.trains(route.source, route.target)]
-        if not self._asked_routes:
-            raise UserError(f"`from` and `to` both name '{config.source}', and a route needs two different modalities")
         needs_both = any(self._needs_reverse_network(route) for route in self._asked_routes)
         self._trained_routes = both_routes if needs_both else self._asked_routes
         self._pseudo_labelled_routes = [route for route in self._trained_routes if self._makes_pseudo_labels(route)]
 
-        # These three are keyed by the name of the route's network.
+        # These three are keyed by the name of the route's network. With no pairs, a prediction network also learns
+        # from a discriminator, and so has a synthesis loss too.
         self.pseudo_labellers = nn.ModuleDict()
         self.synthesis_losses = nn.ModuleDict()
         self.discriminators = nn.ModuleDict()
@@ -87,7 +87,7 @@ class Tandem(Model[TandemConfig, StepOutput]):
         return is_synthesis and self._has_unpaired_images(route.target)
 
     def _makes_pseudo_labels(self, route: Route) -> bool:
-        """Whether any loss uses this route's translations of unpaired images. Regression gains nothing from its own."""
+        """Whether, in a run with pairs, any loss uses this route's pseudo-labels."""
         source, target = self.task.modalities[route.source], self.task.modalities[route.target]
         reverse_is_trained = len(self._trained_routes) == 2
         for_back_translation = reverse_is_trained and source.is_8bit_image
@@ -100,8 +100,8 @@ class Tandem(Model[TandemConfig, StepOutput]):
         source, target = self.task.modalities[route.source], self.task.modalities[route.target]
         is_synthesis = target.is_8bit_image
 
-        # `fewpair evaluate` scores generated images in the default backbone's features. A synthesis network gets no
-        # backbone, so that it cannot learn to suit that score.
+        # Evaluation scores generated images in the features of the same pretrained transformer that prediction uses
+        # by default. A synthesis network gets no backbone, so that it cannot learn to suit that score.
         unet = PyramidConfig(**config.generator.model_dump())
         if config.backbones and source.is_8bit_image and not is_synthesis:
             unet = unet.changed({"backbone": config.backbone_config(self.task.size), "levels": _LEVELS_WITH_BACKBONE})

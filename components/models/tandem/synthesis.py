@@ -1,4 +1,4 @@
-"""The losses of a synthesis network, whose output must look real, and of its discriminator."""
+"""The losses of a synthesis network and of its discriminator. With no pairs, a prediction network uses them too."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class SynthesisBatch(NamedTuple):
     condition: Tensor
     """The network's input (N, C, H, W). For an unconditional discriminator, C is 0."""
     pixel_weights: Tensor
-    """(N, 1, H, W), with a mean of 1. With `balance`, they are higher on the rare classes of the input."""
+    """(N, 1, H, W), with a mean of 1. They are all 1, unless `balance` is on and the input is labels."""
     fake: Tensor
     real: Tensor
     fake_features: Sequence[Tensor]
@@ -38,7 +38,7 @@ class SynthesisBatch(NamedTuple):
 class SynthesisLoss(nn.Module):
     """The GAN objective of one route, on fixed features of the images. It has no trained weights of its own.
 
-    The discriminator has a head for each of three scales. A head gives real-or-fake logits for each position, given
+    The discriminator has a head for each of the three coarser scales. A head gives real-or-fake logits for each position, given
     the condition, and also predicts the condition there from the features alone.
 
     With no pairs, `source` is None. The generated and the real images are then unrelated, so the discriminator is
@@ -116,7 +116,7 @@ def _perceptual_loss(batch: SynthesisBatch) -> Tensor:
 def _auxiliary_loss(heads: Sequence[DiscriminatorOutput], condition: Tensor, modality: Modality) -> Tensor:
     """Return the supervised loss of the discriminator's prediction of the condition, averaged over its heads.
 
-    For labels to photos, this is the cross-entropy of segmenting the photo.
+    For labels to photos, this is the class-weighted cross-entropy of segmenting the photo, whatever `balance` says.
     """
     losses = []
     for head in heads:
