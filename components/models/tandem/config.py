@@ -53,14 +53,15 @@ class TandemConfig(TwoModalities, WithBackbones):
     """The size of each route's U-Net: its first level's channels (`width`), how often it halves the image (`levels`),
     and the residual blocks at each level (`blocks`). A network with a backbone always has two levels."""
     critic: ProjectedConfig = ProjectedConfig()
-    """The discriminator's hidden channels (`width`). Settings and logs call it "critic"; it is no Wasserstein critic."""
+    """The discriminator's hidden channels (`width`). Settings and logs call it "critic", but it is no Wasserstein
+    critic. It is *projected* as in Projected GAN: small trained heads on fixed features, in place of raw pixels."""
     backbones: bool = True
     """Whether to use pretrained networks: the `backbone` for prediction, and a ResNet for the synthesis losses.
     Without them, prediction takes only the image, and the synthesis losses use patches of pixels as features."""
     balance: bool = True
-    """Whether to counter class imbalance, in two ways. Pseudo-labels are adjusted so that their classes are as frequent
-    as in the real label maps. And if a synthesis network's input is labels, its per-pixel L1, perceptual and GAN losses
-    weigh each pixel by the inverse square root of its class's area in the scene."""
+    """Whether to counter class imbalance in a run with pairs, in two ways. Pseudo-labels are adjusted so that their
+    classes are as frequent as in the real label maps. And if a synthesis network's input is labels, its per-pixel L1,
+    perceptual and GAN losses weigh each pixel by the inverse square root of its class's area in the scene."""
 
     def pretrained(self) -> list[str]:
         """Return the names of the pretrained weights to download."""

@@ -32,7 +32,7 @@ class StepOutput(NamedTuple):
     """What `forward` computes once in a step, for the discriminators' update and then the generators'."""
 
     terms: Terms
-    """The loss terms that need no discriminator."""
+    """The terms that `forward` computes itself: `paired`, `consistency` and `cycle`."""
     synthesised: dict[str, SynthesisBatch]
     """The outputs that go to a discriminator, by the name of the network that made them."""
 
@@ -52,7 +52,8 @@ class Tandem(Model[TandemConfig, StepOutput]):
         """`task` describes the run's data: its modalities, its image size, and which scenes are paired."""
         super().__init__(config, task)
         task.check_unpaired()  # Each modality needs some images, paired or not.
-        # The crop's sides must survive the U-Net's halvings, and those of the discriminator's feature extractor.
+        # The U-Net and the discriminator's feature extractor both halve the crop several times. So its sides need a
+        # least length (`smallest`), and must be divisible by a power of two (`multiple`).
         task.check_crop("generator", config.generator.smallest, config.generator.multiple)
         task.check_multiple("tandem", projected.MULTIPLE)
         # `task.selection` lists the indices of the scenes that are pairs, and of those in each unpaired stream.
@@ -100,8 +101,8 @@ class Tandem(Model[TandemConfig, StepOutput]):
         source, target = self.task.modalities[route.source], self.task.modalities[route.target]
         is_synthesis = target.is_8bit_image
 
-        # Evaluation scores generated images in the features of the same pretrained transformer that prediction uses
-        # by default. A synthesis network gets no backbone, so that it cannot learn to suit that score.
+        # Evaluation computes KID in the features of the same pretrained transformer that prediction uses by default.
+        # A synthesis network gets no backbone, so that it cannot learn to suit that metric.
         unet = PyramidConfig(**config.generator.model_dump())
         if config.backbones and source.is_8bit_image and not is_synthesis:
             unet = unet.changed({"backbone": config.backbone_config(self.task.size), "levels": _LEVELS_WITH_BACKBONE})

@@ -1,4 +1,4 @@
-"""The batch that tandem's losses take."""
+"""A batch of real or pseudo-labelled pairs."""
 
 from typing import NamedTuple
 

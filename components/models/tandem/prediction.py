@@ -12,8 +12,8 @@ _DROPOUT_ON_PSEUDO_LABELS = 0.8
 def prediction_terms(network: Generator, pairs: Pairs, pseudo_pairs: Pairs | None) -> Terms:
     """Return the supervised loss on `pairs` and, for a target of classes, the consistency loss on `pseudo_pairs`.
 
-    Both use the target modality's `distance`: cross-entropy for classes, and L1 otherwise. On pairs, the cross-entropy
-    weighs each pixel by the inverse square root of its class's area in the scene. On pseudo-labels it is unweighted.
+    Both use the target modality's `distance`. For classes that is the cross-entropy. On pairs it weighs each pixel by
+    the inverse square root of its class's area in the scene, and on pseudo-labels it is unweighted.
     """
     target = network.target
     prediction = network(pairs.source, pairs.features, _DROPOUT_ON_PAIRS)

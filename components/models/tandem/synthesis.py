@@ -21,7 +21,7 @@ class SynthesisBatch(NamedTuple):
     condition: Tensor
     """The network's input (N, C, H, W). For an unconditional discriminator, C is 0."""
     pixel_weights: Tensor
-    """(N, 1, H, W), with a mean of 1. They are all 1, unless `balance` is on and the input is labels."""
+    """(N, 1, H, W), with a mean of 1. They are all 1, except under `balance`, with pairs and an input of labels."""
     fake: Tensor
     real: Tensor
     fake_features: Sequence[Tensor]
@@ -38,11 +38,12 @@ class SynthesisBatch(NamedTuple):
 class SynthesisLoss(nn.Module):
     """The GAN objective of one route, on fixed features of the images. It has no trained weights of its own.
 
-    The discriminator has a head for each of the three coarser scales. A head gives real-or-fake logits for each position, given
-    the condition, and also predicts the condition there from the features alone.
+    The discriminator has a head for each of the three coarser scales. A head gives a real-or-fake logit for each
+    position, to which the condition there adds an inner product with one of the head's outputs. The head also predicts
+    that condition from the features alone.
 
-    With no pairs, `source` is None. The generated and the real images are then unrelated, so the discriminator is
-    unconditional and only the adversarial terms remain.
+    With no pairs, the constructor's `source` is None. The generated and the real images are then unrelated, so the
+    discriminator is unconditional and only the adversarial terms remain.
     """
 
     def __init__(self, config: TandemConfig, source: Modality | None, target: Modality) -> None:
@@ -68,7 +69,8 @@ class SynthesisLoss(nn.Module):
         else:
             pixel_weights = torch.ones_like(source[:, :1])
         condition = source if self._source else source[:, :0]
-        # Copy the real images' missing pixels ("holes"), so that the discriminator cannot tell the two apart by them.
+        # Real images may have "holes": pixels with no value, such as unlabelled ones or a depth sensor's gaps. The fake
+        # gets the same holes, so that the discriminator cannot tell the two apart by them.
         fake = self._target.with_holes(fake, real)
         fake_features = self.feature_extractor(fake)
         real_features = self.feature_extractor(real)
@@ -100,7 +102,10 @@ class SynthesisLoss(nn.Module):
 
 
 def _pixel_loss(batch: SynthesisBatch) -> Tensor:
-    """Return L1 in pixels, plus L1 in the differences between neighbours, to which strided features barely respond."""
+    """Return L1 in pixels, plus L1 in the differences between neighbouring pixels.
+
+    The second term penalises pixel-scale artefacts such as checkerboards, which downsampled features hardly show.
+    """
     error = batch.fake - batch.real
     l1 = batch.weighted_mean(error.abs())
     neighbour_l1 = error.diff(dim=2).abs().mean() + error.diff(dim=3).abs().mean()
