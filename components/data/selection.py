@@ -74,7 +74,7 @@ def select(
 
     allowed = _unpaired_modalities(modalities, unpaired)
     streams: dict[str, list[int]] = {name: [] for name in modalities}
-    groups = defaultdict(list)
+    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for index, entry in enumerate(entries):
         available = [name for name in allowed if name in entry.members]
         used = available

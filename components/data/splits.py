@@ -163,7 +163,7 @@ def _cluster_units(training: Mapping[int, Scene], share: float, links: Links) ->
 
     # Once one sequence must be cut, the other long ones are too, so that the held-out scenes come from all of them.
     modalities_to_cut = {unit.modalities for unit in whole_units if is_too_large(unit, _MAX_OVERSHOOT * share)}
-    units = []
+    units: list[_Unit] = []
     for members, unit in zip(clusters, whole_units, strict=True):
         if unit.modalities in modalities_to_cut and is_too_large(unit, share):
             distinct = [index for index in members if index not in later_copies]
