@@ -159,7 +159,8 @@ class Encoder(nn.Module):
         head_outputs = 2 * config.latent if config.posterior == "gaussian" else config.latent
         self.head: nn.Module = nn.Linear(config.flat_features, head_outputs)
         if config.posterior == "implicit":
-            # A wider head replaces the one above, and `mix` combines its output with noise.
+            # A wider head replaces the one above, and `mix` combines its output with noise. The first is still built,
+            # because its initialisation uses random numbers: without it, a seed would give other weights.
             hidden = _IMPLICIT_UNITS_PER_DIMENSION * config.latent
             self.head = nn.Linear(config.flat_features, hidden)
             self.mix = mlp(hidden + config.latent, hidden).append(nn.Linear(hidden, config.latent))
@@ -214,7 +215,7 @@ class Discriminator(nn.Module):
         return features
 
     def logits(self, features: Tensor, vector: Tensor | None = None) -> Tensor:
-        """Apply the head to `features`. One pass through the trunk can so be scored with several vectors."""
+        """Apply the head to `features`. One pass through the trunk can be reused with several vectors."""
         if vector is not None:
             of_image = self.image(features)
             of_vector = self.vector(vector)

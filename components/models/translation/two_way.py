@@ -68,11 +68,12 @@ class TwoWay(Translation[Config, Cycle]):
             with torch.no_grad():
                 return Cycle(x, y, self.to_x(y), self.to_y(x), x, y, paired, batch.stage)
 
+        identity_x: Tensor | None = None
+        identity_y: Tensor | None = None
         if self.lambdas.get("identity"):
             fake_y, identity_y = self.at_once(self.to_y, x, y)
             fake_x, reconstructed_x, identity_x = self.at_once(self.to_x, y, fake_y, x)
         else:
-            identity_x = identity_y = None
             fake_y = self.to_y(x)
             fake_x, reconstructed_x = self.at_once(self.to_x, y, fake_y)
         reconstructed_x = self.x_modality.with_holes(reconstructed_x, x)
