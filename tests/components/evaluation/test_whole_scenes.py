@@ -1,5 +1,7 @@
 """Scores of tiled scenes and of images with holes, against scores that are computed directly."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -20,7 +22,6 @@ from fewpair.components.evaluation.scoring import Scorer
 from fewpair.components.evaluation.tiles import by_scene, disjoint, repeated_pixels, window
 from fewpair.components.metrics.similarity import Lpips
 from fewpair.components.metrics.table import load_comparisons
-from fewpair. import Prediction
 from fewpair.components.modalities import Image
 from fewpair.components.training.validation import Validation
 from fewpair.pipelines.stages.evaluate import describe
@@ -179,7 +180,7 @@ def test_a_perfect_model_gets_the_scores_of_real_images_that_have_holes(tmp_path
     shards, backbones = tmp_path / "shards", Backbones(CPU)
     shard(tmp_path / "raw", shards, KINDS, hold_out=0)
     translator = tiny_training(shards, "pix2pix", modalities=["labels", "photo"]).best
-    monkeypatch.setattr(translator, "predict", lambda *_: Prediction(torch.stack(perfect), None))
+    monkeypatch.setattr(translator, "predict", lambda *_: SimpleNamespace(values=torch.stack(perfect)))
     scores = evaluate(translator, shards, Judge.fit(shards, backbones), backbones, ["fid", "kid"])
     assert scores["labels_to_photo"].scores["fid"] == pytest.approx(0, abs=1e-3)
     assert scores["labels_to_photo"].scores["judge_miou"] == scores["labels_to_photo"].scores["judge_real_miou"]
