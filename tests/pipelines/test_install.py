@@ -48,9 +48,9 @@ def test_an_install_from_git_runs_and_an_upgrade_reruns_what_it_reaches(moved, t
     run(moved, installed / "fewpair", "init", ".")
     assert stages_run(run(moved, installed / "python", "-m", "dvc", "repro")) == set()
     (titles,) = installed.parent.glob("lib/*/site-packages/fewpair/pipelines/stages/report/titles.py")
-    titles.write_text(titles.read_text().replace("Pixel accuracy", "Share of right pixels"))
+    titles.write_text(titles.read_text().replace(" → ", " into "))
     assert stages_run(run(moved, installed / "python", "-m", "dvc", "repro")) == {"report"}
-    assert "Share of right pixels" in (moved / "results/report.html").read_text()
+    assert "photo into labels" in (moved / "results/report.html").read_text()
 
 
 def test_the_readmes_commands_work(streets, tmp_path):
