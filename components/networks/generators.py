@@ -135,5 +135,5 @@ class Generator(nn.Module):
         """Return a copy on the CPU that can be traced, with each frozen backbone swapped for its portable form."""
         replacements = {id(part): part.portable() for part in self.modules() if isinstance(part, FrozenBackbone)}
         network = copy.deepcopy(self, memo=replacements).cpu()
-        network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        network.to(memory_format=torch.contiguous_format)
         return network
