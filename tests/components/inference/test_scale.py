@@ -58,13 +58,45 @@ def test_a_georeferenced_image_is_never_shrunk_by_default(translator, street, tm
     assert translator.needs_tiles(tmp_path / "survey.tif", translator.route("photo"))
 
 
-def test_large_regions_alone_are_no_reason_to_shrink(translator, street):
-    """A network that looks at one pixel at a time knows no top or bottom, like one that learnt from aerial views."""
+@pytest.fixture
+def from_above(translator):
+    """A network that sees one pixel at a time knows no top or bottom, like one that learnt from aerial views."""
     translator.networks["photo_to_labels"].body = torch.nn.Conv2d(3, 8, 1)
     translator.description.routes.pop()
+    return translator
+
+
+def test_large_regions_alone_are_no_reason_to_shrink(from_above, street):
     with pytest.raises(UserError, match=r"--whole .* --tiles"):
-        translator.translate(street[0], "photo")
-    assert translator.needs_tiles(street[0].repeat(3, axis=1), translator.route("photo"))
+        from_above.translate(street[0], "photo")
+    assert from_above.needs_tiles(street[0].repeat(3, axis=1), from_above.route("photo"))
+
+
+def as_jpeg(pixels):
+    PIL.Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=90)
+    return np.asarray(PIL.Image.open(buffer))
+
+
+@pytest.mark.parametrize("side", [120, 288, 720])
+def test_an_enlarged_texture_is_shrunk(from_above, side):
+    enlarged = np.asarray(PIL.Image.fromarray(noise(0, (48, 48, 3))).resize((side, side), PIL.Image.Resampling.BICUBIC))
+    assert not from_above.needs_tiles(enlarged, from_above.route("photo"))
+
+
+@pytest.mark.parametrize("change", [np.asarray, as_jpeg, lambda pixels: pixels.repeat(3, 0).repeat(3, 1)])
+def test_a_sharp_image_of_the_training_shape_is_refused(from_above, street, change):
+    """It may be a finer view or a wider one. JPEG blocks and repeated pixels are no seams."""
+    with pytest.raises(UserError, match="scale is unclear"):
+        from_above.needs_tiles(change(street[0]), from_above.route("photo"))
+
+
+@pytest.mark.parametrize("size", [(240, 240), (96, 144), (48, 240)])
+def test_a_mosaic_is_known_by_its_seams(size):
+    rng = np.random.default_rng(0)
+    cells = rng.integers(0, 200, (size[0] // 48, size[1] // 48, 3), np.uint8)
+    pixels = cells.repeat(48, 0).repeat(48, 1) + rng.integers(0, 20, (*size, 3), np.uint8)
+    translator = Translator.load(MODEL, "cpu")
+    assert translator.needs_tiles(as_jpeg(pixels), translator.route("photo"))
 
 
 def test_translate_says_which_way_it_took(street, mosaic, tmp_path, capsys):

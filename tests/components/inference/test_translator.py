@@ -18,7 +18,8 @@ def translator(shards):
 def test_the_output_has_the_size_of_the_input(translator, size):
     labels = translator.translate(noise(0, (*size, 3)), "photo")
     assert (labels.shape, labels.dtype) == (size, np.uint8)
-    assert translator.translate(labels, target="photo").shape == (*size, 3)
+    assert translator.translate(labels, target="photo", tiles=True).shape == (*size, 3)
+    assert translator.translate(labels, target="photo", whole=True).shape == (*size, 3)
 
 
 def test_paths_images_and_arrays_agree_with_evaluation(translator, streets, shards):
