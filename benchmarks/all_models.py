@@ -34,7 +34,7 @@ def main(camvid: Path, work: Path, models: Annotated[list[str] | None, typer.Arg
         trials += [trial, trial._replace(name=f"{name}_untrained", seconds=0)]
     results = run(trials)
 
-    rows = {"one answer for all scenes": constant_predictor(shards, "labels") | constant_predictor(shards, "photo")}
+    rows = {"constant prediction": constant_predictor(shards, "labels") | constant_predictor(shards, "photo")}
     for name, trained, untrained in zip(names, results[::2], results[1::2], strict=True):
         before, after = figures(untrained), figures(trained)
         changes = {key: f"{cell(before[key])} → {cell(after[key])}" for key in COLUMNS.values() if key in after}

@@ -28,7 +28,8 @@ from fewpair.components.stored import read_json
 from fewpair.components.training.loop import Training
 from fewpair.components.training.step import Step
 from fewpair.pipelines.commands.init import run_init
-from fewpair.pipelines.runs.planning import RunContext
+from fewpair.pipelines.runs.context import RunContext
+from fewpair.pipelines.runs.worker import run_worker
 from fewpair.pipelines.settings.workspace import Workspace
 from fewpair.pipelines.stages.prepare import run_prepare
 from fewpair.pipelines.tracking.tracker import Tracker
@@ -130,11 +131,11 @@ def overhead(camvid: Path, work: Path) -> None:
 
 
 def _overhead(space: Workspace) -> tuple[float, float]:
-    piece, tracked = (
+    training_run, tracked = (
         RunContext.of(space).plan("main", space.params.run("main")),
         Tracker.of(space).run("main", f"{time.time()}"),
     )
-    real_feeds, real_step, spent = Training.load_steps, Step.__call__, []
+    real_load_steps, real_step, spent = Training.load_steps, Step.__call__, []
 
     def clocked(function: Callable[..., Any], *arguments: Any) -> Any:
         start, result = time.monotonic(), function(*arguments)
@@ -142,14 +143,14 @@ def _overhead(space: Workspace) -> tuple[float, float]:
         return result
 
     def load_steps(*arguments: Any) -> Iterator[Any]:
-        return iter(partial(clocked, next, real_feeds(*arguments), None), None)
+        return iter(partial(clocked, next, real_load_steps(*arguments), None), None)
 
     with (
         mock.patch.object(Training, "load_steps", load_steps),
         mock.patch.object(Step, "__call__", lambda *given: clocked(real_step, *given)),
     ):
-        piece.run(torch.device("cpu"), lambda event: tracked.follow([event]))
-    whole = piece.record()["seconds"]
+        run_worker(training_run, torch.device("cpu"), lambda event: tracked.follow([event]))
+    whole = training_run.record()["seconds"]
     return 1 - sum(spent) / whole, whole
 
 

@@ -77,7 +77,7 @@ def streets(folder: Path, size: int) -> Path:
 
 
 def timed(training: Training, seconds: float) -> dict[str, float]:
-    """Steps from the middle of a run, once each scene has been decoded and seen by any lens."""
+    """Steps from the middle of a run, once each scene has been decoded and its backbone features are cached."""
     real = training.load_steps
     result: dict[str, float] = {}
 

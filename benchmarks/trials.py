@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import torch
 from filelock import FileLock
 
+from fewpair.components.backbones.evaluation import Backbones
 from fewpair.components.backbones.frozen import FrozenBackbone
 from fewpair.components.data.config import DataConfig
 from fewpair.components.data.layouts import list_scenes
@@ -23,23 +24,23 @@ from fewpair.components.data.prepare import prepare
 from fewpair.components.data.scenes import Scene
 from fewpair.components.data.shards import Manifest
 from fewpair.components.data.store import Store
-from fewpair.components.evaluation.backbones import Backbones
 from fewpair.components.evaluation.evaluate import evaluate
 from fewpair.components.evaluation.judge import DESCRIPTION, Judge
 from fewpair.components.hardware import cores
 from fewpair.components.inference.translator import Translator
+from fewpair.components.metrics.table import pooled_scores
 from fewpair.components.models.table import MODELS, resolve
 from fewpair.components.stored import read_json, write_json
 from fewpair.components.training.loop import Training
 from fewpair.components.training.setup import build_model
-from fewpair.pipelines.settings.workspace import replacing
+from fewpair.pipelines.files.folders import replacing
 from fewpair.pipelines.stages.evaluate import save_sheets
 
 CPU = torch.device("cpu")
 Result = dict[str, Any]
 """Test scores by route, and `seconds` and `steps`."""
-_SEEN: dict[float, dict[Hashable, torch.Tensor]] = {}
-"""Lens features of test images, by zoom, which the runs of a process share. Training always computes its own."""
+_FEATURE_CACHES: dict[Hashable, dict[Hashable, torch.Tensor]] = {}
+"""Backbone features of test images, which the runs of a process share. Training always computes its own."""
 
 
 class Trial(NamedTuple):
@@ -85,25 +86,28 @@ def _training(trial: Trial, **changes: Any) -> Training:
 
 
 def _steps_that_fit(trial: Trial, seconds: float) -> int:
-    """From the time of a few warm steps, and of a lens's look at each scene."""
+    """Estimate the steps that fit in `seconds`, from the time of a few warm steps and of the backbone's features."""
     training = _training(trial, steps=12)
+    backbones = training.model.backbones()
     start = time.process_time()
-    load_steps = list(training.load_steps(0, 12))
-    looks = sum(len(lens.memory) for lens in training.model.backbones().values())
+    steps = list(training.load_steps(0, 12))
+    cached_scenes = sum(len(backbone.cache) for backbone in backbones.values())
     selection = training.model.task.selection
-    scenes = sum(len({*selection.pairs, *selection.unpaired[name]}) for name in training.model.backbones())
-    seconds -= (time.process_time() - start) / max(looks, 1) * scenes
-    for step_data in islice(load_steps, 4):
+    scenes = sum(len({*selection.pairs, *selection.unpaired[name]}) for name in backbones)
+    seconds -= (time.process_time() - start) / max(cached_scenes, 1) * scenes
+    for step_data in islice(steps, 4):
         training.step(step_data)
     start = time.process_time()
-    for step_data in load_steps[4:] * 2:
+    for step_data in steps[4:] * 2:
         training.step(step_data)
     return round(seconds / (time.process_time() - start) * 16)
 
 
 def _score(trial: Trial, translator: Translator, folder: Path) -> Result:
-    for lens in (part for part in translator.networks.modules() if isinstance(part, FrozenBackbone)):
-        lens.memory, lens.budget = _SEEN.setdefault(lens.zoom, {}), 2**30
+    for part in translator.networks.modules():
+        if isinstance(part, FrozenBackbone):
+            part.cache = _FEATURE_CACHES.setdefault(part.config, {})
+            part.cache_bytes_left = 2**30
     evaluations = evaluate(translator, trial.shards, judge_of(trial.shards), backbones(), trial.metrics, trial.routes)
     save_sheets(evaluations, folder)
     return {route: evaluation.scores for route, evaluation in evaluations.items()}
@@ -151,4 +155,4 @@ def constant_predictor(shards: Path, name: str) -> Result:
         known = values > 0 if kind.kind == "depth" else torch.ones_like(values)
         answer = values.sum(0, keepdim=True) / known.sum(0).clamp_min(1)
     truth = test.stack(test.having(name), name)
-    return kind.scores(kind.scene_sums(answer.expand_as(truth), truth).sum(0))
+    return pooled_scores(kind, kind.scene_sums(answer.expand_as(truth), truth).sum(0))

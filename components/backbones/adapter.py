@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ..modalities.base import full_precision
 from .config import BackboneConfig
-from .frozen import Features, FrozenBackbone
+from .frozen import FrozenBackbone, SceneFeatures
 
 
 class BackboneAdapter(nn.Module):
@@ -17,7 +17,7 @@ class BackboneAdapter(nn.Module):
         self.backbone = FrozenBackbone(config)
         self.project = nn.Conv2d(self.backbone.channels, width, 1)
 
-    def forward(self, level: Tensor, images: Tensor, features: Features | None, dropout: float) -> Tensor:
+    def forward(self, level: Tensor, images: Tensor, features: SceneFeatures | None, dropout: float) -> Tensor:
         """Return `level` (N, width, h, w) plus the features of the network's input, `images`.
 
         Training passes cached `features` of the whole scenes, which are resampled to follow each augmented crop.

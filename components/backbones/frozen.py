@@ -18,7 +18,7 @@ _MOST_TOKENS_UNFUSED = 3000
 """Plain attention takes memory by the square of the number of tokens."""
 
 
-class Features(NamedTuple):
+class SceneFeatures(NamedTuple):
     """A backbone's features of whole scenes, for a batch of augmented crops of those scenes."""
 
     maps: Tensor
@@ -35,9 +35,9 @@ class FrozenBackbone(Frozen):
         self.config = config
         self.extractor = FeatureExtractor(config.name, config.zoom)
         self.channels = self.extractor.level.channels
-        self.memory: dict[Hashable, Tensor] = {}
+        self.cache: dict[Hashable, Tensor] = {}
         """The cached features, each (rows, columns, C) in bfloat16."""
-        self.budget = 0
+        self.cache_bytes_left = 0
         """How many more bytes of features it may cache."""
         self.freeze()
 
@@ -47,12 +47,12 @@ class FrozenBackbone(Frozen):
 
     def forward(self, images: Tensor) -> Tensor:
         """From images (N, 1 or 3, H, W) in [-1, 1] to features (N, C, rows, columns), cached by content."""
-        uses_cache = self.budget or self.memory
+        uses_cache = self.cache_bytes_left or self.cache
         keys = [_content_hash(image) if uses_cache else None for image in images]
-        return self.recall(keys, lambda position: images[position])
+        return self.cached_features(keys, lambda position: images[position])
 
     @torch.no_grad()
-    def recall(self, keys: Sequence[Hashable], image_at: Callable[[int], Tensor]) -> Tensor:
+    def cached_features(self, keys: Sequence[Hashable], image_at: Callable[[int], Tensor]) -> Tensor:
         """Return features (N, C, rows, columns) for `keys`, on the backbone's device.
 
         For a key that is not cached, `image_at` gives the image from the key's position in `keys`.
@@ -60,12 +60,12 @@ class FrozenBackbone(Frozen):
         """
         batch = []
         for position, key in enumerate(keys):
-            features = self.memory.get(key)
+            features = self.cache.get(key)
             if features is None:
                 features = self._extract(image_at(position))
-                if features.nbytes <= self.budget:
-                    self.budget -= features.nbytes
-                    self.memory[key] = features
+                if features.nbytes <= self.cache_bytes_left:
+                    self.cache_bytes_left -= features.nbytes
+                    self.cache[key] = features
             batch.append(features)
         return torch.stack(batch).permute(0, 3, 1, 2)
 
@@ -87,7 +87,7 @@ class FrozenBackbone(Frozen):
             features: Tensor = self.extractor(images)[0]
         return features.permute(1, 2, 0).to(torch.bfloat16).contiguous()
 
-    def portable(self) -> nn.Module:
+    def exportable_copy(self) -> nn.Module:
         """Return a copy that can be exported: in float32, for a whole batch at once, with no cache."""
         extractor = copy.deepcopy(self.extractor).float()
         extractor.set_fused_attention(True)

@@ -22,8 +22,6 @@ REVISIONS = {
 }
 """Every pretrained network, including those that serve only losses and metrics."""
 
-VGG16 = "timm/vgg16.tv_in1k"
-
 VGGS = {"vgg16": "timm/vgg16.tv_in1k", "vgg19": "timm/vgg19.tv_in1k"}
 """What a run's `vgg` may name."""
 DEFAULT_BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"

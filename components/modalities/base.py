@@ -205,12 +205,6 @@ class Modality(ModalityConfig):
     def statistics(self, totals: Tensor) -> Any:
         """Unpack summed tallies into the named tuple that pooled metrics take. None if no pixel was known."""
 
-    def scores(self, totals: Tensor) -> Scores:
-        """Return the pooled metrics of summed tallies. Empty if no pixel was known."""
-        from ..metrics.table import pooled_scores  # The table imports this package.
-
-        return pooled_scores(self, totals)
-
 
 def _nearest_source(indices: Any, new_length: int, old_length: int) -> Any:
     """Map indices along a resized axis to the source pixels that hold their centres."""

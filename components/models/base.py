@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from ..backbones.frozen import Features, FrozenBackbone
+from ..backbones.frozen import FrozenBackbone, SceneFeatures
 from ..data.loader import BatchSpec
 from ..data.selection import Selection
 from ..errors import UserError
@@ -32,7 +32,7 @@ Pass = TypeVar("Pass")
 class Scenes(dict[str, Tensor]):
     """A batch of augmented and encoded images, (N, C, H, W) for each modality."""
 
-    features: Mapping[str, Features] = {}
+    features: Mapping[str, SceneFeatures] = {}
     """Cached backbone features, for the modalities that `Model.backbones` lists."""
 
 

@@ -13,7 +13,6 @@ from pydantic import (
     model_validator,
 )
 
-from ..backbones.weights import VGGS
 from ..data.augment import AugmentConfig
 from ..data.config import MAX_SIDE
 from ..data.selection import Pairs, Unpaired
@@ -158,19 +157,3 @@ class RunConfig(Settings):
     def pretrained(self) -> list[str]:
         """The names of the pretrained weights that the model needs."""
         return []
-
-
-class WithVgg(RunConfig):
-    """For a model with a `perceptual` λ."""
-
-    vgg: Literal["vgg16", "vgg19"] = "vgg19"
-
-    def pretrained(self) -> list[str]:
-        return [VGGS[self.vgg]] if self.lambdas.model_dump()["perceptual"] else []
-
-
-class WithBackbones(RunConfig):
-    backbones: bool = False
-    """Whether to use networks that were pretrained on photos."""
-    patches: int = Field(28, ge=1, le=128)
-    """A lens cuts a scene into about this many patches squared."""

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..backbones.adapter import BackboneAdapter
 from ..backbones.config import BackboneConfig
-from ..backbones.frozen import Features
+from ..backbones.frozen import SceneFeatures
 from ..settings import Settings
 from .layers import RunningNorm
 
@@ -102,7 +102,7 @@ class Encoder(nn.Module):
         self.quarter_size = _convolutions(2 * width, 4 * width, 4 * width, 4 * width)
         self.adapter = BackboneAdapter(config.backbone, 4 * width) if config.backbone else None
 
-    def forward(self, images: Tensor, features: Features | None = None) -> Code:
+    def forward(self, images: Tensor, features: SceneFeatures | None = None) -> Code:
         """Cached `features` take the place of running the backbone."""
         skip_full = self.full_size(images)
         pooled, switches_full = _pool(skip_full)

@@ -16,12 +16,12 @@ from .codec import CodecConfig
 from .fusion import FusionConfig
 from .latent import AutoEncoderConfig, DecoderConfig
 from .layers import BatchNorm, InstanceNorm
-from .pix2pixhd import EnhancedConfig
+from .pix2pixhd import Pix2PixHdGeneratorConfig
 from .pyramid import PyramidConfig
 from .resnet import ResNetConfig
 from .stacked import StackedConfig
 from .unet import UNetConfig
-from .unit import BridgedConfig
+from .unit import UnitGeneratorConfig
 
 GeneratorConfig = Annotated[ResNetConfig | UNetConfig, Field(discriminator="type")]
 NetworkConfig = Annotated[
@@ -30,8 +30,8 @@ NetworkConfig = Annotated[
     | PyramidConfig
     | CodecConfig
     | FusionConfig
-    | EnhancedConfig
-    | BridgedConfig
+    | Pix2PixHdGeneratorConfig
+    | UnitGeneratorConfig
     | AutoEncoderConfig,
     Field(discriminator="type"),
 ]
@@ -132,8 +132,8 @@ class Generator(nn.Module):
             yield bool(norms)
 
     def exportable_copy(self) -> Self:
-        """Return a copy on the CPU that can be traced, with each frozen backbone swapped for its portable form."""
-        replacements = {id(part): part.portable() for part in self.modules() if isinstance(part, FrozenBackbone)}
+        """Return a copy on the CPU that can be traced, with each frozen backbone swapped for its exportable copy."""
+        replacements = {id(part): part.exportable_copy() for part in self.modules() if isinstance(part, FrozenBackbone)}
         network = copy.deepcopy(self, memo=replacements).cpu()
         network.to(memory_format=torch.contiguous_format)
         return network

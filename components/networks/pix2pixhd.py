@@ -10,7 +10,7 @@ from .layers import initialise
 from .resnet import ResNetShape
 
 
-class EnhancedConfig(ResNetShape):
+class Pix2PixHdGeneratorConfig(ResNetShape):
     """The inherited settings describe the global generator. The local enhancer is half as wide and has one level."""
 
     type: Literal["enhanced"] = "enhanced"
@@ -34,7 +34,7 @@ class EnhancedConfig(ResNetShape):
 class LocalEnhancer(nn.Module):
     """Halves the input once, adds the global generator's last feature map, and decodes the sum at full size."""
 
-    def __init__(self, config: EnhancedConfig, inputs: int, outputs: int) -> None:
+    def __init__(self, config: Pix2PixHdGeneratorConfig, inputs: int, outputs: int) -> None:
         super().__init__()
         shape = config.changed({"width": config.width // 2, "levels": 1})
         self.front = shape.downsampling(inputs)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..backbones.adapter import BackboneAdapter
 from ..backbones.config import BackboneConfig
-from ..backbones.frozen import Features
+from ..backbones.frozen import SceneFeatures
 from ..settings import Settings
 
 _LEAKY_SLOPE = 0.2
@@ -94,7 +94,7 @@ class Pyramid(nn.Module):
             parameter.data = parameter.data[::_SUBPIXELS].repeat_interleave(_SUBPIXELS, 0)
         self.adapter = BackboneAdapter(config.backbone, widths[1]) if config.backbone else None
 
-    def forward(self, images: Tensor, features: Features | None = None, dropout: float = 0) -> Tensor:
+    def forward(self, images: Tensor, features: SceneFeatures | None = None, dropout: float = 0) -> Tensor:
         """From (N, inputs, H, W) to (N, outputs, H, W), before the output's activation.
 
         Cached `features` take the place of running the backbone. `dropout` is the share of channels to drop from the

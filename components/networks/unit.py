@@ -8,7 +8,7 @@ from .layers import initialise
 from .resnet import ResNetShape
 
 
-class BridgedConfig(ResNetShape):
+class UnitGeneratorConfig(ResNetShape):
     """One direction of UNIT: an encoder, a shared block before the latent, a shared block after it, and a decoder.
 
     `blocks` counts the residual blocks of one encoder or decoder, without the shared ones.

@@ -38,7 +38,7 @@ def load_steps_with_features(model: Model[Any, Any], loader: Loader, start: int,
         for raw_batch in step_data.raw_batches():
             for name in backbones.keys() & raw_batch.values.keys():
                 encode_image = partial(_encode_image, modalities[name], raw_batch.values[name])
-                raw_batch.features[name] = backbones[name].recall(raw_batch.scenes, encode_image)
+                raw_batch.features[name] = backbones[name].cached_features(raw_batch.scenes, encode_image)
         yield step_data
 
 

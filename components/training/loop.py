@@ -69,7 +69,7 @@ class Training:
 
         self.loader = build_loader(model, shards, cache_bytes=cache_bytes, rank=rank, workers=workers)
         for backbone in model.backbones().values():
-            backbone.budget = cache_bytes
+            backbone.cache_bytes_left = cache_bytes
 
         self.step = Step(model, device, distributed=workers > 1)
         use_cuda_graphs = device.type == "cuda" and workers == 1

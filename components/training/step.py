@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..backbones.frozen import Features
+from ..backbones.frozen import SceneFeatures
 from ..data import augment
 from ..data.augment import RawBatch
 from ..data.loader import StepData
@@ -85,7 +85,7 @@ class Step:
         for raw_batch in raw_batches:
             scenes |= augment.apply(raw_batch, task.modalities, task.crop, use_jitter)
             for name, feature_maps in raw_batch.features.items():
-                features[name] = Features(feature_maps, raw_batch.warp)
+                features[name] = SceneFeatures(feature_maps, raw_batch.warp)
         scenes.features = features
         return scenes
 

@@ -61,7 +61,7 @@ def _name_of(metric: str) -> str:
 def _choose_criteria(model: Model[Any, Any]) -> list[Criterion]:
     """Return criteria that cover every route and sampler, the main one first."""
     modalities = model.task.modalities
-    targets = {f"{source}_to_{target}": modalities[target] for source, target, _ in model.routes()}
+    targets = {f"{source}_to_{target}": modalities[target] for source, target, _ in model.requested_routes()}
     # Labels and depth go first. They have one right answer, so their scores say more than an image's.
     routes = sorted(targets, key=lambda route: targets[route].is_image)
     available = {route: paired_metrics(targets[route]) for route in routes}
@@ -157,7 +157,9 @@ class Validation:
     def _choose_entries(self, model: Model[Any, Any], metrics: list[str]) -> dict[str, list[int]]:
         """Choose the entries of each route and sampler, given the metrics that would select weights."""
         stored = self._split.stored
-        pairs = {f"{source}_to_{target}": stored.having(source, target) for source, target, _ in model.routes()}
+        pairs = {
+            f"{source}_to_{target}": stored.having(source, target) for source, target, _ in model.requested_routes()
+        }
         routes_with_backbone = {_route_of(metric) for metric in metrics if find_metric(metric).backbone}
         budgets = {route: _BUDGET_WITH_BACKBONE if route in routes_with_backbone else _BUDGET for route in pairs}
         counts = {route: _affordable_images(model, stored.size, budget) for route, budget in budgets.items()}

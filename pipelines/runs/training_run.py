@@ -10,7 +10,7 @@ from typing import Any
 
 from ...components.data.shards import Manifest
 from ...components.errors import UserError
-from ...components.inference.translator import DESCRIPTION, WEIGHTS
+from ...components.inference.folder import DESCRIPTION, WEIGHTS
 from ...components.models.config import RunConfig
 from ...components.stored import digest, read_json, write_json
 from ..files.checksums import sha256

@@ -44,6 +44,7 @@ def changed_by(tmp_path, monkeypatch):
         ("code/components/training/step.py", "X = 1", {"sweep"}),
         ("code/components/errors.py", '"""A docstring."""  # And a comment.', set()),
         ("code/components/evaluation/judge.py", "X = 1", {"judge", "evaluate", "sweep"}),
+        ("code/components/metrics/table.py", "X = 1", {"judge", "evaluate", "sweep", "report"}),
         ("code/components/data/splits.py", "X = 1", {"prepare"}),
         ("code/pipelines/ray/training.py", "X = 1", set()),
         ("pairs.txt", "b", {"train-a"}),

@@ -44,7 +44,7 @@ class SeveralModalities(RunConfig):
         return names
 
 
-class ByName(nn.ModuleList):
+class ModulesByModality(nn.ModuleList):
     """A list of modules that `named` also looks up by modality.
 
     `nn.ModuleDict` would refuse a modality that the user has named `values` or `train`.
@@ -52,7 +52,7 @@ class ByName(nn.ModuleList):
 
     def __init__(self, modules: Mapping[str, nn.Module]) -> None:
         super().__init__(modules.values())
-        self.named: dict[str, Any] = dict(modules)
+        self.by_modality: dict[str, Any] = dict(modules)
 
 
 def _low_discrepancy(step: int, stride: float) -> float:
@@ -70,7 +70,7 @@ def _pick_group(sizes: Mapping[Group, int], uniform: float) -> Group:
 Config = TypeVar("Config", bound=SeveralModalities)
 
 
-class Mixed(Model[Config, Pass]):
+class MultimodalModel(Model[Config, Pass]):
     """A model that trains on scenes with any subset of its modalities.
 
     Each step takes a batch from one paired group, whose scenes have the same two or more modalities. It may add a
@@ -95,12 +95,14 @@ class Mixed(Model[Config, Pass]):
         """Return whether the model trains on the scenes of this group."""
         return True
 
-    def ends(self) -> Sequence[tuple[str, str]]:
+    def route_modalities(self) -> Sequence[tuple[str, str]]:
         """Return the source and target of each route, in the order of `served`."""
         return list(permutations(self.config.modalities, 2))
 
     def routes(self) -> Sequence[Route]:
-        return [Route(source, target, f"served.{index}") for index, (source, target) in enumerate(self.ends())]
+        return [
+            Route(source, target, f"served.{index}") for index, (source, target) in enumerate(self.route_modalities())
+        ]
 
     def needs(self, step: int) -> BatchSpec:
         """Pick this step's groups, each in proportion to its size and evenly over the run."""

@@ -20,7 +20,7 @@ class EncDecs(Multimodal):
         name: {**preset, "unpaired": "none"} for name, preset in PRESETS.items()
     }
 
-    def ends(self) -> Sequence[tuple[str, str]]:
+    def route_modalities(self) -> Sequence[tuple[str, str]]:
         source, *targets = self.config.modalities
         return [(source, target) for target in targets]
 

@@ -21,7 +21,7 @@ from ...networks.fusion import FusionConfig, ModalityDecoder, ModalityEncoder, r
 from ...networks.generators import Generator
 from ..base import Batch, Phase, Task, Terms
 from ..losses import sum_terms
-from .base import ByName, Group, Mixed, SeveralModalities
+from .base import Group, ModulesByModality, MultimodalModel, SeveralModalities
 
 _MASKING_NOISE = 0.1
 """The share of input values that are zeroed."""
@@ -49,7 +49,7 @@ def _sample_present(inputs: Mapping[str, Tensor]) -> Tensor:
 _BOTH_PRESETS: dict[str, Any] = {"betas": (0.9, 0.999), "batch_size": 16, "augment": {"flip": True}}
 
 
-class Mae(Mixed[MaeConfig, Batch]):
+class Mae(MultimodalModel[MaeConfig, Batch]):
     """A fully connected encoder and decoder for each modality, with no skips."""
 
     summary = "Two or more modalities through fully connected layers, at a small, fixed size."
@@ -68,11 +68,11 @@ class Mae(Mixed[MaeConfig, Batch]):
             raise UserError("mae's fully connected layers would be too large; lower `size` or `hidden`")
 
         shape = FusionConfig(size=task.size, hidden=config.hidden)
-        self.encoders = ByName({name: ModalityEncoder(shape, count) for name, count in channels.items()})
-        self.decoders = ByName({name: ModalityDecoder(shape, count) for name, count in channels.items()})
+        self.encoders = ModulesByModality({name: ModalityEncoder(shape, count) for name, count in channels.items()})
+        self.decoders = ModulesByModality({name: ModalityDecoder(shape, count) for name, count in channels.items()})
         self.served = nn.ModuleList()
-        for source, target in self.ends():
-            body = route_network(self.encoders.named[source], self.decoders.named[target])
+        for source, target in self.route_modalities():
+            body = route_network(self.encoders.by_modality[source], self.decoders.by_modality[target])
             self.served.append(Generator(shape, task.modalities[source], task.modalities[target], body))
 
     def forward(self, batch: Batch) -> Batch:
@@ -80,7 +80,7 @@ class Mae(Mixed[MaeConfig, Batch]):
 
     def _reconstruct_separately(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Reconstruct each modality (N, C, H, W) from itself alone, before its activation."""
-        encoders, decoders = self.encoders.named, self.decoders.named
+        encoders, decoders = self.encoders.by_modality, self.decoders.by_modality
         return {name: decoders[name].outer(encoders[name].outer(x)) for name, x in inputs.items()}
 
     def fuse(self, inputs: Mapping[str, Tensor], present: Tensor) -> dict[str, Tensor]:
@@ -88,7 +88,7 @@ class Mae(Mixed[MaeConfig, Batch]):
 
         `present` (modalities, N) says which modalities of each scene reach that layer.
         """
-        encoders, decoders = self.encoders.named, self.decoders.named
+        encoders, decoders = self.encoders.by_modality, self.decoders.by_modality
         contributions = torch.stack([encoders[name].inner(encoders[name].outer(x)) for name, x in inputs.items()])
         shared = (contributions * present[..., None]).sum(0)
         return {name: decoders[name].outer(decoders[name].inner(shared)) for name in inputs}

@@ -7,14 +7,14 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from ...backbones.frozen import Features, FrozenBackbone, load_pretrained_backbone
+from ...backbones.frozen import FrozenBackbone, SceneFeatures, load_pretrained_backbone
 from ...networks.codec import Code, CodecConfig, CodecShape, Decoder, Encoder, concatenate_codes
 from ...networks.generators import Generator
 from ...networks.patchgan import PatchGan, PatchGanConfig
 from ..base import Batch, Phase, Scenes, Task, Terms
 from ..losses import logistic_d_loss, nonsaturating_g_loss, sum_terms
 from ..pretrained_config import WithBackbones
-from .base import ByName, Group, KindLambdas, Mixed, SeveralModalities
+from .base import Group, KindLambdas, ModulesByModality, MultimodalModel, SeveralModalities
 
 
 class MultimodalLambdas(KindLambdas):
@@ -97,7 +97,7 @@ class Decoded(NamedTuple):
     truth: Tensor
 
 
-class Multimodal(Mixed[MultimodalConfig, list[Decoded]]):
+class Multimodal(MultimodalModel[MultimodalConfig, list[Decoded]]):
     """Decodes each modality of a scene from the code of each of its modalities, itself included."""
 
     summary = "Two or more modalities, each from any other."
@@ -109,22 +109,26 @@ class Multimodal(Mixed[MultimodalConfig, list[Decoded]]):
         task.check_multiple(config.model, config.generator.multiple)
         modalities = task.modalities
         channels = {name: modality.encoded_channels for name, modality in modalities.items()}
-        codecs = {source: self._codec_config(source) for source, _ in self.ends()}
-        route_targets = {target for _, target in self.ends()}
+        codecs = {source: self._codec_config(source) for source, _ in self.route_modalities()}
+        route_targets = {target for _, target in self.route_modalities()}
         targets = [name for name in modalities if name in route_targets]
 
-        self.encoders = ByName({name: Encoder(codec, channels[name]) for name, codec in codecs.items()})
-        self.decoders = ByName({name: Decoder(config.generator, channels[name]) for name in targets})
+        self.encoders = ModulesByModality({name: Encoder(codec, channels[name]) for name, codec in codecs.items()})
+        self.decoders = ModulesByModality({name: Decoder(config.generator, channels[name]) for name in targets})
         self._backbones = {
-            name: load_pretrained_backbone(encoder) for name, encoder in self.encoders.named.items() if encoder.adapter
+            name: load_pretrained_backbone(encoder)
+            for name, encoder in self.encoders.by_modality.items()
+            if encoder.adapter
         }
         self.served = nn.ModuleList()
-        for source, target in self.ends():
-            body = nn.Sequential(self.encoders.named[source], self.decoders.named[target])
+        for source, target in self.route_modalities():
+            body = nn.Sequential(self.encoders.by_modality[source], self.decoders.by_modality[target])
             self.served.append(Generator(codecs[source], modalities[source], modalities[target], body))
 
         adversarial_targets = [name for name in targets if modalities[name].is_image and config.lambdas.adversarial]
-        self.critics = ByName({name: PatchGan(config.critic, channels[name]) for name in adversarial_targets})
+        self.critics = ModulesByModality(
+            {name: PatchGan(config.critic, channels[name]) for name in adversarial_targets}
+        )
         if adversarial_targets:
             task.check_crop("critic", config.critic.smallest)
 
@@ -144,9 +148,9 @@ class Multimodal(Mixed[MultimodalConfig, list[Decoded]]):
         if source in self._backbones:
             maps = torch.cat([scenes.features[source].maps for scenes in batches])
             warp = torch.cat([scenes.features[source].warp for scenes in batches])
-            features = Features(maps, warp)
+            features = SceneFeatures(maps, warp)
         images = torch.cat([scenes[source] for scenes in batches])
-        codes = self.encoders.named[source](images, features).split(len(batches))
+        codes = self.encoders.by_modality[source](images, features).split(len(batches))
         return [Encoded(source, scenes, code) for scenes, code in zip(batches, codes, strict=True)]
 
     def _decode(self, target: str, encoded: Sequence[Encoded]) -> list[Decoded]:
@@ -154,7 +158,7 @@ class Multimodal(Mixed[MultimodalConfig, list[Decoded]]):
         inputs = [item for item in encoded if target in item.scenes]
         if not inputs:
             return []
-        outputs = self.decoders.named[target](concatenate_codes([item.code for item in inputs]))
+        outputs = self.decoders.by_modality[target](concatenate_codes([item.code for item in inputs]))
         predictions = self.task.modalities[target].activate(outputs).chunk(len(inputs))
         return [
             Decoded(item.source, target, prediction, item.scenes[target])
@@ -164,16 +168,16 @@ class Multimodal(Mixed[MultimodalConfig, list[Decoded]]):
     def forward(self, batch: Batch) -> list[Decoded]:
         """Return the result of every route that the step's scenes have both ends of."""
         encoded = []
-        for source in self.encoders.named:
+        for source in self.encoders.by_modality:
             encoded += self._encode(source, [batch.paired, *batch.groups])
         decoded = []
-        for target in self.decoders.named:
+        for target in self.decoders.by_modality:
             decoded += self._decode(target, encoded)
         return decoded
 
     def _with_discriminators(self, decoded: list[Decoded]) -> list[tuple[nn.Module, Decoded]]:
         """Pair each translation with its target's discriminator, if there is one. Reconstructions get none."""
-        discriminators = self.critics.named
+        discriminators = self.critics.by_modality
         return [
             (discriminators[result.target], result)
             for result in decoded
@@ -201,7 +205,7 @@ class Multimodal(Mixed[MultimodalConfig, list[Decoded]]):
 
     def stage(self, step: int, group: Group) -> str:
         """Name the steps in which a discriminator has something to learn from."""
-        has_discriminator = any(name in self.critics.named for name in group)
+        has_discriminator = any(name in self.critics.by_modality for name in group)
         return _ADVERSARIAL_STAGE if has_discriminator else ""
 
     def phases(self) -> Sequence[Phase[list[Decoded]]]:

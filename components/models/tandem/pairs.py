@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ...backbones.frozen import Features
+from ...backbones.frozen import SceneFeatures
 
 
 class Pairs(NamedTuple):
@@ -14,5 +14,5 @@ class Pairs(NamedTuple):
     """(N, source channels, H, W)"""
     target: Tensor
     """(N, target channels, H, W)"""
-    features: Features | None = None
+    features: SceneFeatures | None = None
     """The cached backbone features of `source`, if the route's network has a backbone."""

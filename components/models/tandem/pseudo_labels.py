@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ...backbones.frozen import Features
+from ...backbones.frozen import SceneFeatures
 from ...modalities import Modality
 from ...networks.generators import Generator
 from .pairs import Pairs
@@ -33,7 +33,9 @@ class PseudoLabeller(nn.Module):
         self.register_buffer("predicted_mean", torch.zeros(target.encoded_channels))
 
     @torch.no_grad()
-    def forward(self, network: Generator, source: Tensor, features: Features | None, real_targets: Tensor) -> Pairs:
+    def forward(
+        self, network: Generator, source: Tensor, features: SceneFeatures | None, real_targets: Tensor
+    ) -> Pairs:
         """Pair the unpaired images `source` (N, C, H, W) with their pseudo-labels.
 
         `features` are the cached backbone features of `source`. `real_targets` is an unrelated batch of the target

@@ -25,7 +25,7 @@ from ...data.loader import BatchSpec
 from ...networks.generators import Generator
 from ...networks.layers import initialise
 from ...networks.patchgan import PatchGan, PatchGanConfig
-from ...networks.pix2pixhd import EnhancedConfig
+from ...networks.pix2pixhd import Pix2PixHdGeneratorConfig
 from ..base import Batch, Model, Phase, Route, Task, Terms
 from ..config import Lambdas
 from ..losses import lsgan_d_loss, lsgan_g_loss, perceptual, sum_terms
@@ -48,7 +48,7 @@ class HdLambdas(Lambdas):
 class HdConfig(TwoModalities, WithVgg):
     """The settings of `pix2pixhd`."""
 
-    generator: EnhancedConfig = EnhancedConfig(levels=4)
+    generator: Pix2PixHdGeneratorConfig = Pix2PixHdGeneratorConfig(levels=4)
     critic: PatchGanConfig = PatchGanConfig()
     lambdas: HdLambdas = HdLambdas()
     coarse_share: float = Field(0.45, ge=0, lt=1)

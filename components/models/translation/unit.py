@@ -24,7 +24,7 @@ from torch import Tensor, nn
 from ...data.loader import UNPAIRED, BatchSpec
 from ...networks.generators import Generator
 from ...networks.patchgan import PatchGan, PatchGanConfig
-from ...networks.unit import BridgedConfig
+from ...networks.unit import UnitGeneratorConfig
 from ..base import Batch, Model, Phase, Route, Task, Terms
 from ..config import Lambdas
 from ..losses import nonsaturating_g_loss, sum_terms, summed_bce
@@ -51,7 +51,7 @@ class UnitLambdas(Lambdas):
 class UnitConfig(TwoModalities):
     """The settings of `unit`."""
 
-    generator: BridgedConfig = BridgedConfig(blocks=3)
+    generator: UnitGeneratorConfig = UnitGeneratorConfig(blocks=3)
     critic: PatchGanConfig = PatchGanConfig(norm="none")
     lambdas: UnitLambdas = UnitLambdas()
 

@@ -16,6 +16,7 @@ from fewpair.components.data.selection import select
 from fewpair.components.data.shards import Manifest, read_index, read_member
 from fewpair.components.data.store import Store
 from fewpair.components.errors import UserError
+from fewpair.components.metrics.table import pooled_scores
 from fewpair.components.modalities.files import Picture
 from fewpair.components.modalities.labels import LabelsConfig
 from tests.support import noise, save, save_geotiff, shard, tiny_training
@@ -283,7 +284,7 @@ def test_the_holes_of_an_image_count_in_no_loss_or_score_and_its_darkest_pixels_
         wrong = truth.nan_to_num()
         wrong[..., columns] = 50
         assert bool(kind.distance(kind.encode(wrong), kind.encode(truth)) > 0) == counts
-        assert (kind.scores(kind.scene_sums(wrong, truth).sum(0))["l1"] > 0) == counts
+        assert (pooled_scores(kind, kind.scene_sums(wrong, truth).sum(0))["l1"] > 0) == counts
 
 
 @pytest.mark.parametrize("model", ["tandem", "hybrid", "multimodal"])

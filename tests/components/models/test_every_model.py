@@ -144,3 +144,16 @@ def test_the_full_size_preset_takes_a_step(shards, name):
 def test_a_run_that_cannot_work_is_refused_with_the_reason(shards, name, settings, message):
     with pytest.raises(UserError, match=message):
         tiny_model(shards, name, **settings)
+
+
+def test_from_and_to_choose_the_routes_that_are_validated_and_saved(shards, name):
+    routes = tiny_model(shards, name, pairs=4).routes()
+    if not routes:
+        with pytest.raises(UserError, match="has no route that fits"):
+            tiny_model(shards, name, pairs=4, to="photo")
+        return
+    source, target, _ = routes[0]
+    training = tiny_training(shards, name, pairs=4, validations=1, **{"from": source, "to": target})
+    *_, last = training.run()
+    assert [route.name for route in training.best.description.routes] == [f"{source}_to_{target}"]
+    assert not [key for key in last.metrics if source != target and key.startswith(f"val/{target}_to_")]

@@ -31,7 +31,9 @@ def batch_of(scenes, *groups):
 
 
 def reached(networks):
-    return {name for name, network in networks.named.items() if any(p.grad is not None for p in network.parameters())}
+    return {
+        name for name, network in networks.by_modality.items() if any(p.grad is not None for p in network.parameters())
+    }
 
 
 @pytest.mark.parametrize(("groups", "routes"), [([ALL], 9), ([ALL[:2]], 4), ([ALL[:1]], 1), ([ALL, ALL[:1]], 10)])
@@ -60,7 +62,7 @@ def test_a_route_sees_its_source_alone_and_is_the_one_that_is_saved(training, tr
 
 
 def test_the_latent_has_a_sixteenth_of_the_places_and_switches_mark_the_maxima(training):
-    code = training.model.encoders.named["photo"](torch.randn(2, 3, 96, 96).to(memory_format=torch.channels_last))
+    code = training.model.encoders.by_modality["photo"](torch.randn(2, 3, 96, 96).to(memory_format=torch.channels_last))
     assert code.latent.shape[2:] == (24, 24)
     pool = torch.nn.functional.max_pool2d
     assert code.switches_full.mean() == 0.25
@@ -69,7 +71,7 @@ def test_the_latent_has_a_sixteenth_of_the_places_and_switches_mark_the_maxima(t
 
 def test_zero_logits_cost_the_logarithm_of_the_classes(training, triplets):
     model = training.model
-    for parameter in model.decoders.named["labels"].full_size[-1].parameters():
+    for parameter in model.decoders.by_modality["labels"].full_size[-1].parameters():
         parameter.data.zero_()
     terms = model.generator_terms(model(batch_of(triplets, ALL)))
     assert terms["labels"].item() == pytest.approx(3 * math.log(model.task.modalities["labels"].encoded_channels))
@@ -79,8 +81,8 @@ def test_zero_logits_cost_the_logarithm_of_the_classes(training, triplets):
 def test_a_baseline_is_the_full_model_limited_to_its_routes(shards, training, triplets, name, modalities):
     full, baseline = training.model.eval(), tiny_model(shards, name, modalities=modalities).eval()
     for part in ("encoders", "decoders"):
-        for modality, network in getattr(baseline, part).named.items():
-            network.load_state_dict(getattr(full, part).named[modality].state_dict())
+        for modality, network in getattr(baseline, part).by_modality.items():
+            network.load_state_dict(getattr(full, part).by_modality[modality].state_dict())
     expected = {d[:2]: d.prediction for d in full(batch_of(triplets, ALL))}
     decoded = baseline(batch_of(triplets, modalities))
     assert [d[:2] for d in decoded] == [("photo", target) for target in modalities[1:]]

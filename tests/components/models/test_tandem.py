@@ -4,7 +4,7 @@ import timm
 import torch
 
 from fewpair import Translator
-from fewpair.components.backbones.frozen import Features, FrozenBackbone
+from fewpair.components.backbones.frozen import FrozenBackbone, SceneFeatures
 from fewpair.components.backbones.timm_networks import ResNetFeatures
 from fewpair.components.errors import UserError
 from fewpair.components.modalities import Labels
@@ -132,7 +132,9 @@ def test_no_gradient_passes_through_the_backbone_of_the_judge(shards, pairs):
         carried_gradient.clear()
         assert all(term.isfinite() for step_data in batches for term in training.step(step_data).values())
         assert not carried_gradient, "a training step ran the backbone"
-        features = model.backbones()["photo"].recall(["new"], lambda _: torch.rand(3, 16, 16, requires_grad=True))
+        features = model.backbones()["photo"].cached_features(
+            ["new"], lambda _: torch.rand(3, 16, 16, requires_grad=True)
+        )
     assert carried_gradient
     assert not any(carried_gradient)
     assert not features.requires_grad
@@ -142,7 +144,7 @@ def test_no_gradient_passes_through_the_backbone_of_the_judge(shards, pairs):
 def test_features_follow_a_crop_as_the_image_does(shards):
     adapter = tiny_model(shards, "tandem", **PRETRAINED).to_y.body.adapter
     image, level = torch.rand(1, 3, 32, 32), torch.zeros(1, 16, 8, 8)
-    mirrored = Features(adapter.backbone(image), torch.tensor([[[-1.0, 0, 0], [0, 1, 0]]]))
+    mirrored = SceneFeatures(adapter.backbone(image), torch.tensor([[[-1.0, 0, 0], [0, 1, 0]]]))
     torch.testing.assert_close(adapter(level, image.flip(3), mirrored, 0), adapter(level, image, None, 0).flip(3))
 
 
@@ -154,7 +156,7 @@ def test_a_scenes_features_are_computed_once_and_the_saved_model_needs_no_downlo
     backbone = training.model.backbones()["photo"]
     backbone.extractor.network.norm.register_forward_hook(lambda *_: calls.append(1))
     list(training.run())
-    assert len(calls) == len(backbone.memory) <= 12 + 4
+    assert len(calls) == len(backbone.cache) <= 12 + 4
     training.save(tmp_path)
     assert (tmp_path / "shared.safetensors").stat().st_size < 2**20
     training.best.save(tmp_path / "model")

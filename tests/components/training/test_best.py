@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from fewpair import Translator
-from fewpair.components.backbones.weights import VGG16
+from fewpair.components.backbones.weights import LPIPS_BACKBONE
 from fewpair.components.errors import UserError
 from fewpair.components.models.table import MODELS, resolve
 from fewpair.components.training.loop import Training
@@ -100,7 +100,7 @@ def test_select_sets_the_metric_of_the_routes_that_it_names(shards, select, main
     expected = {f"{a}_to_{b}": headlines[b] for a in ALL for b in ALL if a != b} | changed
     assert dict(metric.split("/") for _, metric in validation.criteria) == expected
     assert validation.metric == main
-    assert validation.weights == ([] if select == "ssim" else [VGG16])
+    assert validation.weights == ([] if select == "ssim" else [LPIPS_BACKBONE])
 
 
 def test_last_keeps_every_routes_last_weights_and_uses_no_validation_pair(shards):

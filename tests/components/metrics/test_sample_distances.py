@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fewpair.components.evaluation.sampling import agreement, sliced_wasserstein
+from fewpair.components.metrics.distributions import agreement, sliced_wasserstein
 
 FIRST, SECOND = torch.randn(2, 100, 1, 32, 32, generator=torch.Generator().manual_seed(0))
 
