@@ -4,7 +4,6 @@ python benchmarks/scale.py WORK
 """
 
 import multiprocessing
-import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -42,6 +41,12 @@ def write(root: Path, count: int) -> None:
                 path.hardlink_to(root / name / "0" / path.name)
 
 
+def _peak_megabytes() -> float:
+    """This process's own peak. `ru_maxrss` would start at that of its parent, which ran `prepare`."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
 def memory(shards: Path, count: int) -> dict[str, float]:
     """In megabytes: after the first steps, and at the most while the loader goes through every scene."""
     torch.set_num_threads(1)
@@ -51,7 +56,7 @@ def memory(shards: Path, count: int) -> dict[str, float]:
     for step, step_data in enumerate(training.load_steps(0, count // config.batch_size)):
         if step < WARM_UP or step % 500 == 0:
             training.step(step_data)
-        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+        peaks.append(_peak_megabytes())
     return {"first": peaks[WARM_UP], "growth": peaks[-1] - peaks[WARM_UP]}
 
 
