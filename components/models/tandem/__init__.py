@@ -36,7 +36,7 @@ neither applies trains on its pairs alone:
    pseudo-label, just as it learns from a real pair.
 2. Consistency. A prediction network of classes learns to reproduce its own pseudo-labels under heavy feature dropout.
 
-With no pairs at all, both networks learn CycleGAN's objective instead: an unconditional discriminator each, and cycle
+With no pairs at all, both networks learn as in CycleGAN instead: from an unconditional discriminator each, and cycle
 consistency. A cycle is left out if its way back is through a backbone, as labels to photo to labels is by default.
 
 Files

@@ -3,9 +3,10 @@
 Besides the settings here, it has those that all models share, in `RunConfig`. These choose its data and routes:
 
 - `pairs`: which scenes are used as pairs.
-- `unpaired`: how the training scenes feed the two streams of unpaired images, one stream for each modality. With
-  `disjoint`, the default, a scene that has both modalities goes into only one stream, so the streams hide no pairs.
-  With `both` it goes into both. With `none`, or if a stream would be empty, the stream repeats the pairs' images.
+- `unpaired`: how the training scenes fill the two streams of unpaired images, one stream for each modality. With
+  `disjoint`, the default, a scene that has both modalities goes into only one stream, so no image in one stream has its
+  true counterpart in the other. With `both` it goes into both. With `none`, or if a stream would be empty, the stream
+  repeats the pairs' images.
 - `from` and `to`: the one route to validate and save. The reverse is trained only if that route needs it. Unset,
   both routes are trained and saved.
 """
@@ -57,11 +58,11 @@ class TandemConfig(TwoModalities, WithBackbones):
     critic. It is *projected* as in Projected GAN: small trained heads on fixed features, in place of raw pixels."""
     backbones: bool = True
     """Whether to use pretrained networks: the `backbone` for prediction, and a ResNet for the synthesis losses.
-    Without them, prediction takes only the image, and the synthesis losses use patches of pixels as features."""
+    Without them, prediction takes only the image, and the synthesis losses take raw pixels at four scales."""
     balance: bool = True
-    """Whether to counter class imbalance in a run with pairs, in two ways. Pseudo-labels are adjusted so that their
+    """Turns on two measures against class imbalance, in a run with pairs. Pseudo-labels are adjusted so that their
     classes are as frequent as in the real label maps. And if a synthesis network's input is labels, its per-pixel L1,
-    perceptual and GAN losses weigh each pixel by the inverse square root of its class's area in the scene."""
+    perceptual and GAN losses weigh each pixel by the inverse square root of its class's area in the crop."""
 
     def pretrained(self) -> list[str]:
         """Return the names of the pretrained weights to download."""

@@ -105,9 +105,12 @@ class Tandem(Model[TandemConfig, StepOutput]):
         # A synthesis network gets no backbone, so that it cannot learn to suit that metric.
         unet = PyramidConfig(**config.generator.model_dump())
         if config.backbones and source.is_8bit_image and not is_synthesis:
-            unet = unet.changed({"backbone": config.backbone_config(self.task.size), "levels": _LEVELS_WITH_BACKBONE})
+            # The backbone's settings are its name, and the factor by which images are enlarged for it.
+            backbone = config.backbone_config(self.task.size)
+            unet = PyramidConfig(**unet.model_dump() | {"backbone": backbone, "levels": _LEVELS_WITH_BACKBONE})
         network = Generator(unet, source, target)
         if unet.backbone:
+            # The network was built with an empty backbone. This loads its pretrained weights, and returns it.
             self._backbones[route.source] = load_pretrained_backbone(network)
         self.add_module(route.network, network)
 

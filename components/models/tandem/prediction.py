@@ -13,7 +13,7 @@ def prediction_terms(network: Generator, pairs: Pairs, pseudo_pairs: Pairs | Non
     """Return the supervised loss on `pairs` and, for a target of classes, the consistency loss on `pseudo_pairs`.
 
     Both use the target modality's `distance`. For classes that is the cross-entropy. On pairs it weighs each pixel by
-    the inverse square root of its class's area in the scene, and on pseudo-labels it is unweighted.
+    the inverse square root of its class's area in the crop, and on pseudo-labels it is unweighted.
     """
     target = network.target
     prediction = network(pairs.source, pairs.features, _DROPOUT_ON_PAIRS)

@@ -38,9 +38,9 @@ class SynthesisBatch(NamedTuple):
 class SynthesisLoss(nn.Module):
     """The GAN objective of one route, on fixed features of the images. It has no trained weights of its own.
 
-    The discriminator has a head for each of the three coarser scales. A head gives a real-or-fake logit for each
-    position, to which the condition there adds an inner product with one of the head's outputs. The head also predicts
-    that condition from the features alone.
+    The discriminator has a head for each of the three coarser scales. At each position a head gives an unconditional
+    real-or-fake logit and an embedding. The final logit is the first plus the dot product of the embedding and the
+    condition at that position. The head also predicts that condition from the features alone.
 
     With no pairs, the constructor's `source` is None. The generated and the real images are then unrelated, so the
     discriminator is unconditional and only the adversarial terms remain.
