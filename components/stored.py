@@ -44,3 +44,9 @@ def fraction(*parts: str | int) -> float:
     """Hash the parts to a number in [0, 1), for random choices that must not change when other data does."""
     digits = 13  # 52 bits, which a float holds exactly.
     return int(digest(parts)[:digits], 16) / 16**digits
+
+
+def sha256(path: Path) -> str:
+    """Return the SHA-256 of a file's content, in hexadecimal."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

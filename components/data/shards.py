@@ -1,6 +1,5 @@
 """The shard format: WebDataset archives of `.npy` members, an index of their byte offsets, and a manifest."""
 
-import hashlib
 import io
 import json
 import math
@@ -17,7 +16,7 @@ from pydantic import BaseModel
 from ..errors import UserError
 from ..modalities import AnyModality
 from ..settings import Size, SizeOrNative, parse
-from ..stored import digest, read_json, read_versioned, write_json
+from ..stored import digest, read_json, read_versioned, sha256, write_json
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -135,8 +134,7 @@ class SplitWriter:
             self._writer.close()
             self._file.close()
             path = Path(self._file.name)
-            with path.open("rb") as file:
-                self._hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+            self._hashes[path.name] = sha256(path)
             self._file = None
 
     def finish(self) -> Split:

@@ -16,8 +16,7 @@ from typing import Self
 from ...components.data.scenes import match_key
 from ...components.errors import UserError, listing
 from ...components.modalities.files import is_picture
-from ...components.stored import digest
-from .checksums import sha256
+from ...components.stored import digest, sha256
 from .folders import scratch_beside
 
 

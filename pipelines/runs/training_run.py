@@ -12,8 +12,7 @@ from ...components.data.shards import Manifest
 from ...components.errors import UserError
 from ...components.inference.folder import DESCRIPTION, WEIGHTS
 from ...components.models.config import RunConfig
-from ...components.stored import digest, read_json, write_json
-from ..files.checksums import sha256
+from ...components.stored import digest, read_json, sha256, write_json
 from ..files.locks import exclusive
 from ..files.storage import Storage
 from ..settings.params import Compute

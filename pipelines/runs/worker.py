@@ -9,9 +9,9 @@ import torch
 
 from ...components.inference.translator import WEIGHTS
 from ...components.models.table import MODELS
+from ...components.stored import sha256
 from ...components.training.loop import Report, Training
 from ...components.training.setup import build_model
-from ..files.checksums import sha256
 from .checkpoints import Checkpoints
 from .history import Event, OnEvent, write_history
 from .training_run import HISTORY, MODEL, RECORD, TrainingRun

@@ -1,8 +1,6 @@
 """The workspace's own MLflow database."""
 
-import shutil
 import sqlite3
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,9 +8,10 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
+from ..files.folders import scratch_beside
+
 DATABASE = "mlflow.db"
 ARTIFACTS = "artifacts"
-_SCRATCH = ".new-"
 _ARTIFACT_COLUMNS = (("experiments", "artifact_location"), ("runs", "artifact_uri"))
 
 
@@ -51,10 +50,8 @@ def _create(database: Path) -> None:
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     folder = database.parent
-    for abandoned in folder.glob(f"{_SCRATCH}*"):
-        shutil.rmtree(abandoned)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=_SCRATCH) as scratch:
-        fresh = Path(scratch, DATABASE)
+    with scratch_beside(database) as scratch:
+        fresh = scratch / DATABASE
         SqlAlchemyStore(uri_of(fresh), str(folder / ARTIFACTS)).engine.dispose()
         # SQLite would roll the journal of an earlier database back into this one.
         (folder / f"{DATABASE}-journal").unlink(missing_ok=True)

@@ -60,7 +60,7 @@ def test_a_full_disk_is_not_blamed_on_the_settings(faulted):
 def test_faults_while_the_database_is_made_leave_nothing_behind(used):
     folder, _, run = used
     assert Tracker.open(None, folder, {}).run("größe", "abc").id == run.id
-    assert not list(folder.glob(".new-*"))
+    assert not list(folder.glob(".mlflow.db-*"))
 
 
 def test_a_half_made_database_is_set_aside(faulted):

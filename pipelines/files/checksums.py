@@ -1,9 +1,0 @@
-"""Checksums of files."""
-
-import hashlib
-from pathlib import Path
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
